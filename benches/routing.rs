@@ -1,0 +1,3 @@
+//! Look-up and rebuild.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Probes, counts, metrics and the status page.

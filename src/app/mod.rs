@@ -1,0 +1,1 @@
+//! The only wiring: roles, runtimes, readiness and shutdown.

@@ -1,0 +1,19 @@
+//! A scale-to-zero HTTP proxy for Kubernetes, compatible with the KEDA HTTP add-on.
+//!
+//! The product is the `wakegate` binary; [`run`] is its whole supported Rust API.
+
+mod admin;
+mod api;
+mod app;
+mod cli;
+mod counts;
+mod net;
+mod operator;
+mod proxy;
+mod routing;
+mod scaler;
+mod source;
+mod telemetry;
+mod upstream;
+
+pub use cli::run;

@@ -1,0 +1,5 @@
+//! The `wakegate` binary.
+
+fn main() -> std::process::ExitCode {
+    wakegate::run()
+}

@@ -1,0 +1,3 @@
+//! Listeners, TLS and drain.
+
+pub mod tls;

@@ -1,0 +1,1 @@
+//! ScaledObjects, conditions and leader election.

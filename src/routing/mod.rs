@@ -1,0 +1,1 @@
+//! Routes and the trie that finds them.

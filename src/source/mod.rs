@@ -1,0 +1,1 @@
+//! Cluster watches or files, compiled into routes.

@@ -1,0 +1,1 @@
+//! Backends, their pods and connections.
