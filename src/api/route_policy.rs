@@ -1,0 +1,226 @@
+//! `RoutePolicy`, of `wakegate.dev/v1alpha1`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::common::{ConfigMapKey, HeaderMatch, StaticResponse};
+
+/// The shape of a Go duration that is not negative.
+const DURATION: &str = r"^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$";
+
+/// How routes in this namespace sleep, wake and admit clients. Every section is optional.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The routes that this applies to. Where two policies name one route, the older wins.
+    #[schemars(length(min = 1, max = 64))]
+    pub target_refs: Vec<TargetRef>,
+    /// Bounds the requests on each pod, and queues the rest.
+    pub limits: Option<Limits>,
+    /// Requests that are never counted, so that they neither wake the app nor keep it awake.
+    #[schemars(length(max = 32))]
+    pub dont_wake: Option<Vec<DontWake>>,
+    /// Shows browsers a page while the app wakes.
+    pub waiting_page: Option<WaitingPage>,
+    /// Routes in this namespace that stay active while this one is. `service:NAME` names a
+    /// Service behind an Ingress.
+    #[schemars(length(max = 64), inner(length(min = 1, max = 261)))]
+    pub wake_with: Option<Vec<String>>,
+    /// Sends idempotent requests again when the app answers with certain statuses.
+    pub retry: Option<Retry>,
+    /// Keeps replies in a shared HTTP cache. Empty, it follows the app's headers.
+    pub cache: Option<Cache>,
+    /// Only clients in these networks are served, with or without TLS.
+    #[serde(rename = "allowCIDRs")]
+    #[schemars(length(min = 1, max = 1024), inner(length(min = 1, max = 64)))]
+    pub allow_cidrs: Option<Vec<String>>,
+    /// TLS towards clients and towards the app.
+    pub tls: Option<Tls>,
+}
+
+/// A route in this namespace.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct TargetRef {
+    /// The route's kind.
+    pub kind: TargetKind,
+    /// The route's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+pub enum TargetKind {
+    InterceptorRoute,
+    #[serde(rename = "HTTPScaledObject")]
+    HttpScaledObject,
+    Ingress,
+}
+
+/// Limits that each interceptor replica applies by itself.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// The most requests in flight on one pod, from each interceptor replica.
+    #[schemars(range(min = 1))]
+    pub per_pod: Option<i32>,
+    /// The most requests that wait. Any more get a 503.
+    #[schemars(range(min = 0))]
+    pub max_queued: Option<i32>,
+}
+
+/// Matches a request that meets every condition given.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.userAgent) || has(self.methods) || has(self.pathPrefix) || has(self.headers) || has(self.sourceCIDRs)",
+    "message": "set at least one of 'userAgent', 'methods', 'pathPrefix', 'headers' and 'sourceCIDRs'",
+}]))]
+pub struct DontWake {
+    /// A regular expression, searched for in the User-Agent.
+    #[schemars(length(min = 1, max = 4096))]
+    pub user_agent: Option<String>,
+    /// Any of these methods.
+    #[schemars(length(min = 1, max = 16), inner(regex(pattern = "^[A-Z][A-Z-]*$")))]
+    pub methods: Option<Vec<String>>,
+    /// A path prefix, by whole segments.
+    #[schemars(length(min = 1))]
+    pub path_prefix: Option<String>,
+    /// Headers that must all be present.
+    #[schemars(length(min = 1, max = 16))]
+    pub headers: Option<Vec<HeaderMatch>>,
+    /// Any of these client networks.
+    #[serde(rename = "sourceCIDRs")]
+    #[schemars(length(min = 1, max = 1024), inner(length(min = 1, max = 64)))]
+    pub source_cidrs: Option<Vec<String>>,
+    /// The reply while the app sleeps. By default an empty 503.
+    pub response: Option<StaticResponse>,
+}
+
+/// A page for browser navigations that are held for long.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitingPage {
+    /// How long a navigation is held before it gets the page.
+    #[serde(default = "default_after")]
+    #[schemars(regex(pattern = DURATION))]
+    pub after: String,
+    /// A page of your own. The key is `index.html` by default.
+    pub body_from_config_map: Option<ConfigMapKey>,
+}
+
+/// Retries, with back-off and within the request's deadline.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Retry {
+    /// The statuses that cause another try.
+    #[serde(default = "default_on_status")]
+    #[schemars(length(min = 1, max = 16), inner(range(min = 400, max = 599)))]
+    pub on_status: Vec<i32>,
+    /// The most tries in all, the first included.
+    #[serde(default = "default_attempts")]
+    #[schemars(range(min = 1, max = 10))]
+    pub attempts: i32,
+}
+
+/// Caching by RFC 9111.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cache {
+    /// For how long past its freshness a copy is served while the app sleeps.
+    #[schemars(regex(pattern = DURATION))]
+    pub stale_while_asleep: Option<String>,
+    /// Exceptions by path.
+    #[schemars(length(max = 64))]
+    pub rules: Option<Vec<CacheRule>>,
+}
+
+/// How replies under one path are cached.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.ttl) && has(self.never) && self.never)",
+    "message": "set 'ttl' or 'never', not both",
+}]))]
+pub struct CacheRule {
+    /// A path prefix, by whole segments.
+    #[schemars(length(min = 1))]
+    pub path_prefix: String,
+    /// How long a reply stays fresh, whatever the app says. Private replies are still not stored.
+    #[schemars(regex(pattern = DURATION))]
+    pub ttl: Option<String>,
+    /// Store nothing.
+    pub never: Option<bool>,
+}
+
+/// TLS settings. Secrets are in this namespace, and are read only when an ingress class is set.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tls {
+    /// A Secret with `tls.crt` and `tls.key`, served for the route's hosts.
+    #[schemars(length(min = 1, max = 253))]
+    pub secret_name: Option<String>,
+    /// Asks clients for a certificate.
+    pub client_certificates: Option<ClientCertificates>,
+    /// The lowest version that clients may use, in quotes.
+    pub min_version: Option<TlsVersion>,
+    /// Whether clients may use HTTP/2. They may by default.
+    pub http2: Option<bool>,
+    /// Redirects plain HTTP to HTTPS.
+    pub redirect: Option<bool>,
+    /// Speaks TLS to the app.
+    pub backend: Option<BackendTls>,
+}
+
+/// Client authentication.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientCertificates {
+    /// `Require` refuses clients without a certificate. `Optional` verifies one that is offered.
+    #[serde(default)]
+    pub mode: ClientCertificateMode,
+    /// A Secret whose `ca.crt` holds the authorities to trust.
+    #[schemars(length(min = 1, max = 253))]
+    pub ca_secret_name: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ClientCertificateMode {
+    #[default]
+    Require,
+    Optional,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    V1_2,
+    #[serde(rename = "1.3")]
+    V1_3,
+}
+
+/// TLS from the interceptor to the app.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackendTls {
+    /// A Secret whose `ca.crt` holds the authorities to trust, instead of the interceptor's.
+    #[schemars(length(min = 1, max = 253))]
+    pub ca_secret_name: Option<String>,
+    /// The name to send and verify, instead of `<service>.<namespace>`.
+    #[schemars(length(min = 1, max = 253))]
+    pub server_name: Option<String>,
+    /// A Secret with `tls.crt` and `tls.key`, offered as the client certificate.
+    #[schemars(length(min = 1, max = 253))]
+    pub client_secret_name: Option<String>,
+}
+
+fn default_after() -> String {
+    "2s".into()
+}
+
+fn default_on_status() -> Vec<i32> {
+    vec![503]
+}
+
+fn default_attempts() -> i32 {
+    3
+}
