@@ -1,0 +1,225 @@
+//! Certificates and keys, parsed from PEM.
+//!
+//! Errors use words of our own: those of the PEM parser can quote its input, which may be a key.
+
+use std::{fmt, sync::Arc};
+
+use ring::digest::{Context, SHA256};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use super::Error;
+
+/// A SHA-256 digest, by which equal content is recognised.
+pub(super) type Digest = [u8; 32];
+
+pub(super) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Digest {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&part.as_ref().len().to_le_bytes());
+        context.update(part.as_ref());
+    }
+    let mut digest = Digest::default();
+    digest.copy_from_slice(context.finish().as_ref());
+    digest
+}
+
+/// A certificate chain with its private key. Cheap to clone, and equal when the chains are.
+#[derive(Clone)]
+pub struct Identity(Arc<IdentityInner>);
+
+struct IdentityInner {
+    key: Arc<CertifiedKey>,
+    names: Box<[Box<str>]>,
+    not_after: i64,
+    digest: Digest,
+}
+
+impl Identity {
+    /// Parses a chain, leaf first, and the leaf's key.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let chain = certificates(chain)?;
+        let leaf = chain.first().and_then(|leaf| parse(leaf));
+        let leaf = leaf.ok_or_else(|| Error("the certificate is not valid X.509".into()))?;
+        let names = alternative_names(&leaf)
+            .filter_map(|name| match name {
+                GeneralName::DNSName(name) => {
+                    Some(name.trim_end_matches('.').to_ascii_lowercase().into())
+                }
+                _ => None,
+            })
+            .collect();
+        let not_after = leaf.validity().not_after.timestamp();
+        let digest = digest(&chain);
+
+        let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(|_| {
+            let encrypted = key.windows(9).any(|word| word == b"ENCRYPTED");
+            Error(
+                if encrypted {
+                    "the private key is encrypted"
+                } else {
+                    "no private key in PEM form was found"
+                }
+                .into(),
+            )
+        })?;
+        let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {
+            Error(
+                "the private key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"
+                    .into(),
+            )
+        })?;
+        let key = CertifiedKey::new(chain, key);
+        key.keys_match().map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => {
+                Error("the private key does not belong to the first certificate".into())
+            }
+            other => Error(format!("the certificate cannot be used: {other}")),
+        })?;
+        Ok(Self(Arc::new(IdentityInner {
+            key: Arc::new(key),
+            names,
+            not_after,
+            digest,
+        })))
+    }
+
+    /// The leaf's DNS names, in lower case.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.names.iter().map(AsRef::as_ref)
+    }
+
+    /// When the leaf expires, in seconds since 1970.
+    pub fn not_after(&self) -> i64 {
+        self.0.not_after
+    }
+
+    pub(super) fn key(&self) -> &Arc<CertifiedKey> {
+        &self.0.key
+    }
+
+    pub(super) fn digest(&self) -> &Digest {
+        &self.0.digest
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl Eq for Identity {}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity")
+            .field("names", &self.0.names)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Certificates to trust. Cheap to clone, and equal when the certificates are.
+#[derive(Clone)]
+pub struct Roots(Arc<RootsInner>);
+
+struct RootsInner {
+    store: Arc<RootCertStore>,
+    /// Of each certificate, sorted.
+    members: Box<[Digest]>,
+    digest: Digest,
+}
+
+impl Roots {
+    /// Parses a bundle of one or more certificates.
+    pub fn from_pem(bundle: &[u8]) -> Result<Self, Error> {
+        let certificates = certificates(bundle)?;
+        let roots = Self::lenient(&certificates);
+        if roots.0.store.len() < certificates.len() {
+            return Err(Error("a CA certificate is not valid X.509".into()));
+        }
+        Ok(roots)
+    }
+
+    /// Skips what cannot be parsed, as system bundles need.
+    pub(super) fn lenient<'a>(
+        certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>,
+    ) -> Self {
+        let mut store = RootCertStore::empty();
+        let mut members: Box<[Digest]> = certificates
+            .into_iter()
+            .filter(|certificate| {
+                store
+                    .add(CertificateDer::from(certificate.as_ref()))
+                    .is_ok()
+            })
+            .map(|certificate| digest([certificate]))
+            .collect();
+        members.sort_unstable();
+        Self(Arc::new(RootsInner {
+            store: Arc::new(store),
+            digest: digest(&members),
+            members,
+        }))
+    }
+
+    pub(super) fn store(&self) -> &Arc<RootCertStore> {
+        &self.0.store
+    }
+
+    pub(super) fn contains(&self, certificate: &CertificateDer<'_>) -> bool {
+        self.0.members.binary_search(&digest([certificate])).is_ok()
+    }
+
+    pub(super) fn digest(&self) -> &Digest {
+        &self.0.digest
+    }
+}
+
+impl PartialEq for Roots {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
+impl Eq for Roots {}
+
+impl fmt::Debug for Roots {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Roots({} certificates)", self.0.members.len())
+    }
+}
+
+/// Every certificate in `pem`; at least one.
+pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
+    match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if found.is_empty() => Err(Error("no certificate in PEM form was found".into())),
+        Ok(found) => Ok(found),
+        Err(_) => Err(Error(
+            "the certificate's PEM text is damaged or cut short".into(),
+        )),
+    }
+}
+
+pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
+    X509Certificate::from_der(der)
+        .ok()
+        .map(|(_, certificate)| certificate)
+}
+
+pub(super) fn alternative_names<'a>(
+    certificate: &'a X509Certificate<'a>,
+) -> impl Iterator<Item = &'a GeneralName<'a>> {
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension
+        .into_iter()
+        .flat_map(|extension| &extension.value.general_names)
+}
+
+fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
+}

@@ -1,0 +1,1 @@
+//! Handshakes between the acceptor and real rustls peers.
