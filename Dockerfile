@@ -1,0 +1,37 @@
+# The default target runs any role; wakegate's own chart uses it. The KEDA HTTP add-on's chart
+# sets no `command`, so the targets interceptor, scaler and operator pick theirs by entrypoint.
+
+FROM rust:1.95-bookworm AS build
+ARG TARGETARCH
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,id=registry-$TARGETARCH,target=/usr/local/cargo/registry \
+    --mount=type=cache,id=target-$TARGETARCH,target=/src/target \
+    cargo build --release --locked --bin wakegate \
+    && install -D target/release/wakegate /rootfs/wakegate
+# The binary stays on glibc, as it is tested and benchmarked, with only the libraries it links.
+RUN ldd /rootfs/wakegate | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /rootfs \
+    && install -D -m 644 -t /rootfs/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
+    && echo 'hosts: files dns' > /rootfs/etc/nsswitch.conf \
+    && chroot --userspec=65532:65532 /rootfs /wakegate --version
+
+FROM scratch AS base
+LABEL org.opencontainers.image.title="wakegate" \
+      org.opencontainers.image.description="A scale-to-zero HTTP proxy for Kubernetes" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /rootfs /
+COPY LICENSE /LICENSE
+# Numeric, so that the kubelet can verify runAsNonRoot where no runAsUser is set.
+USER 65532:65532
+
+FROM base AS interceptor
+ENTRYPOINT ["/wakegate", "interceptor"]
+
+FROM base AS scaler
+ENTRYPOINT ["/wakegate", "scaler"]
+
+FROM base AS operator
+ENTRYPOINT ["/wakegate", "operator"]
+
+FROM base AS wakegate
+ENTRYPOINT ["/wakegate"]

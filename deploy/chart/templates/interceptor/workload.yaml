@@ -1,0 +1,41 @@
+{{- define "wakegate.interceptor.pod" -}}
+{{- $values := .Values.interceptor -}}
+gracePeriod: {{ add $values.shutdownDelaySeconds $values.drainTimeoutSeconds 10 }}
+certSecret: {{ $values.tls.secretName | quote }}
+env:
+  KEDA_HTTP_PROXY_PORT: "8080"
+  KEDA_HTTP_ADMIN_PORT: "9090"
+  KEDA_HTTP_DIRECT_POD_ROUTING: {{ $values.directPodRouting | quote }}
+  KEDA_HTTP_SHUTDOWN_DELAY: {{ $values.shutdownDelaySeconds }}s
+  KEDA_HTTP_DRAIN_TIMEOUT: {{ $values.drainTimeoutSeconds }}s
+  WAKEGATE_NAMESPACE: {{ .Release.Namespace | quote }}
+  WAKEGATE_SETTINGS_CONFIG_MAP: {{ include "wakegate.fullname" . }}-settings
+  {{- with .Values.watchNamespaces }}
+  KEDA_HTTP_WATCH_NAMESPACE: {{ join "," . | quote }}
+  {{- end }}
+  {{- if $values.tls.secretName }}
+  KEDA_HTTP_PROXY_TLS_ENABLED: "true"
+  KEDA_HTTP_PROXY_TLS_CERT_PATH: /certs/tls.crt
+  KEDA_HTTP_PROXY_TLS_KEY_PATH: /certs/tls.key
+  {{- end }}
+ports:
+  - { name: proxy, containerPort: 8080 }
+  {{- if include "wakegate.tls" . }}
+  - { name: proxy-tls, containerPort: 8443 }
+  {{- end }}
+  - { name: admin, containerPort: 9090 }
+  - { name: metrics, containerPort: 2223 }
+probes:
+  startupProbe:
+    httpGet: { path: /healthz, port: admin }
+    periodSeconds: 1
+    failureThreshold: 300
+  livenessProbe:
+    httpGet: { path: /livez, port: admin }
+    timeoutSeconds: 5
+  readinessProbe:
+    httpGet: { path: /readyz, port: admin }
+    periodSeconds: 2
+    timeoutSeconds: 2
+{{- end -}}
+{{ include "wakegate.workload" (dict "root" . "role" "interceptor") }}

@@ -1,0 +1,69 @@
+{{- define "wakegate.operator.rules" -}}
+watched:
+  - apiGroups: [http.keda.sh]
+    resources: [httpscaledobjects, interceptorroutes]
+    verbs: [get, list, watch]
+  # Patching an HTTPScaledObject itself is for removing the add-on's finalizer.
+  - apiGroups: [http.keda.sh]
+    resources: [httpscaledobjects, httpscaledobjects/status, interceptorroutes/status]
+    verbs: [patch]
+  # Some clusters ask this of whoever sets blockOwnerDeletion.
+  - apiGroups: [http.keda.sh]
+    resources: [httpscaledobjects/finalizers]
+    verbs: [update]
+  - apiGroups: [wakegate.dev]
+    resources: [routepolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [wakegate.dev]
+    resources: [routepolicies/status]
+    verbs: [patch]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services, configmaps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if .Values.ingress.enabled }}
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  {{- end }}
+own:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [http-add-on.keda.sh]
+    verbs: [get, update]
+  {{- if .Values.ingress.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ include "wakegate.fullname" . }}-ingress]
+    verbs: [list, watch]
+  {{- end }}
+cluster:
+  {{- if .Values.ingress.enabled }}
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if .Values.operator.metrics.secure }}
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  {{- end }}
+{{- end -}}
+{{ include "wakegate.rbac" (dict "root" . "role" "operator") }}

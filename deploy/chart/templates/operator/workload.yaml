@@ -1,0 +1,37 @@
+{{- define "wakegate.operator.pod" -}}
+{{- $metrics := .Values.operator.metrics -}}
+{{- $name := include "wakegate.fullname" . -}}
+gracePeriod: 10
+args:
+  - --leader-elect
+  {{- if $metrics.secure }}
+  - --metrics-bind-address=:8443
+  - --metrics-secure=true
+  - --metrics-auth=true
+  {{- with $metrics.certSecretName }}
+  - --metrics-cert-dir=/certs
+certSecret: {{ . | quote }}
+  {{- end }}
+  {{- end }}
+env:
+  KEDA_HTTP_OPERATOR_NAMESPACE: {{ .Release.Namespace | quote }}
+  KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ $name }}-scaler
+  KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: "9090"
+  {{- with .Values.watchNamespaces }}
+  KEDA_HTTP_OPERATOR_WATCH_NAMESPACE: {{ join "," . | quote }}
+  {{- end }}
+  {{- if .Values.ingress.enabled }}
+  WAKEGATE_PUBLISH_SERVICE: {{ .Release.Namespace }}/{{ $name }}-ingress
+  {{- end }}
+ports:
+  - { name: metrics, containerPort: {{ ternary 8443 8080 $metrics.secure }} }
+  - { name: probes, containerPort: 8081 }
+probes:
+  livenessProbe:
+    httpGet: { path: /healthz, port: probes }
+    timeoutSeconds: 5
+  readinessProbe:
+    httpGet: { path: /readyz, port: probes }
+    timeoutSeconds: 5
+{{- end -}}
+{{ include "wakegate.workload" (dict "root" . "role" "operator") }}

@@ -1,0 +1,11 @@
+{{- $role := dict "root" . "role" "scaler" -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "wakegate.metadata" $role | nindent 2 }}
+spec:
+  selector:
+    {{- include "wakegate.selector" $role | nindent 4 }}
+  ports:
+    - { name: grpc, port: 9090, targetPort: grpc }
+    - { name: metrics, port: 2223, targetPort: metrics }
