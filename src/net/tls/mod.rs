@@ -22,7 +22,7 @@ pub use acceptor::Acceptor;
 pub use connector::{Alpn, BackendTls, Connector};
 pub use host::{ClientAuth, HostTls, Hosts, Unmet};
 pub use material::{Identity, Roots};
-pub use protocol::{CipherSuite, Curve, Version};
+pub use protocol::{CipherSuite, Curve, Version, provider};
 pub use session::Session;
 
 use files::Files;

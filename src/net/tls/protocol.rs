@@ -6,11 +6,20 @@ use rustls::{
     SupportedCipherSuite, SupportedProtocolVersion,
     crypto::{
         CryptoProvider, SupportedKxGroup,
-        ring::{cipher_suite as suite, default_provider, kx_group},
+        ring::{cipher_suite as suite, kx_group},
     },
 };
 
 use super::{Error, Options};
+
+/// The cryptography behind all TLS in the process.
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is small and simple to build"
+)]
+pub fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
 
 /// A version of TLS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -164,7 +173,7 @@ impl Protocol {
             )));
         }
 
-        let mut provider = default_provider();
+        let mut provider = provider();
         let suites = options
             .cipher_suites
             .iter()
