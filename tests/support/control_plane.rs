@@ -1,0 +1,69 @@
+//! The etcd and kube-apiserver processes behind a test cluster, tuned to start cheaply.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use super::{Authority, Process, Tool};
+
+/// Fixed, as each cluster has a network namespace to itself.
+pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 6443);
+pub const ADMIN_TOKEN: &str = "admin-token";
+
+/// Every group costs a watch cache at start-up, so those that no test needs are off.
+const UNUSED_GROUPS: &str = "--runtime-config=batch/v1=false,certificates.k8s.io/v1=false,\
+    node.k8s.io/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false";
+
+pub fn write_credentials(folder: &Path, authority: &Authority) {
+    let serving = authority.issue(&["localhost", "127.0.0.1", "10.244.0.1"]);
+    serving.write(folder, "serving");
+    authority.issue(&["accounts"]).write(folder, "accounts");
+    fs::write(folder.join("ca.crt"), authority.pem()).unwrap();
+    let admin = format!("{ADMIN_TOKEN},admin,admin,system:masters\n");
+    fs::write(folder.join("tokens.csv"), admin).unwrap();
+}
+
+pub fn start_etcd(folder: &Path) -> Process {
+    let arguments = [
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        "--log-level=error",
+        "--heartbeat-interval=50",
+        "--election-timeout=250",
+        "--listen-client-urls=http://127.0.0.1:2379",
+        "--advertise-client-urls=http://127.0.0.1:2379",
+    ];
+    start("etcd", folder, &arguments)
+}
+
+pub fn start_api_server(folder: &Path) -> Process {
+    let arguments = [
+        "--etcd-servers=http://127.0.0.1:2379",
+        "--secure-port=6443",
+        "--advertise-address=10.244.0.1",
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--tls-cert-file=serving.crt",
+        "--tls-private-key-file=serving.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://localhost",
+        "--service-account-key-file=accounts.crt",
+        "--service-account-signing-key-file=accounts.key",
+        "--disable-admission-plugins=ServiceAccount,DefaultStorageClass,RuntimeClass,\
+            PersistentVolumeClaimResize",
+        "--enable-priority-and-fairness=false",
+        "--profiling=false",
+        UNUSED_GROUPS,
+    ];
+    start("kube-apiserver", folder, &arguments)
+}
+
+fn start(program: &str, folder: &Path, arguments: &[&str]) -> Process {
+    let tool = Tool::find(program).expect("found before the test began");
+    let mut command = tool.command().into_std();
+    // Trades memory for the collector's share of the start-up.
+    command.env("GOGC", "off").env("GOMEMLIMIT", "1GiB");
+    command.current_dir(folder).args(arguments);
+    Process::spawn(program, command).showing_only(5)
+}
