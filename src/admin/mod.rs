@@ -1,1 +1,5 @@
 //! Probes, counts, metrics and the status page.
+
+pub mod metrics;
+pub mod reply;
+pub mod server;

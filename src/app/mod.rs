@@ -1,1 +1,11 @@
 //! The only wiring: roles, runtimes, readiness and shutdown.
+
+mod listen;
+mod process;
+pub mod settings;
+
+pub use listen::{bind, serve_metrics};
+pub use process::{Signals, block_on, raise_open_file_limit};
+
+/// What ends a command: its text is the process's last line.
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;

@@ -1,1 +1,6 @@
-//! Logs and OpenTelemetry.
+//! Logs, process metrics and OpenTelemetry.
+
+pub mod log;
+pub mod metrics;
+pub mod otel;
+pub mod trace;

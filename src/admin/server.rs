@@ -1,0 +1,87 @@
+//! A small, bounded, read-only HTTP/1.1 server.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, ready};
+use http::header::ALLOW;
+use http::{HeaderValue, Method, Request, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+use super::reply::{self, Reply};
+
+/// One more closes the oldest, so clients that stall can never lock a probe out.
+const MAX_CONNECTIONS: usize = 64;
+/// Also how long a connection may idle: longer than the usual scrape interval.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_BUFFER_BYTES: usize = 32 << 10;
+/// The pause after a failed accept, such as one for want of file descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// Answers on `listener` for as long as the current runtime runs.
+pub fn serve<H, F>(listener: std::net::TcpListener, handler: H) -> std::io::Result<()>
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Reply> + Send + 'static,
+{
+    let listener = TcpListener::from_std(listener)?;
+    tokio::spawn(async move {
+        let mut connections = VecDeque::<JoinHandle<()>>::new();
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            // Only latency depends on it.
+            let _ = stream.set_nodelay(true);
+            connections.retain(|connection| !connection.is_finished());
+            if connections.len() >= MAX_CONNECTIONS
+                && let Some(oldest) = connections.pop_front()
+            {
+                oldest.abort();
+            }
+            connections.push_back(tokio::spawn(serve_connection(stream, handler.clone())));
+            // In a burst, each gets its turn before later ones can push it out.
+            tokio::task::yield_now().await;
+        }
+    });
+    Ok(())
+}
+
+/// Answers the GET and HEAD requests of one connection.
+pub async fn serve_connection<H, F>(io: impl AsyncRead + AsyncWrite + Unpin, handler: H)
+where
+    H: Fn(Request<Incoming>) -> F,
+    F: Future<Output = Reply>,
+{
+    let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let reply = match *request.method() {
+            Method::GET | Method::HEAD => Either::Left(handler(request)),
+            _ => Either::Right(ready(method_not_allowed())),
+        };
+        reply.map(Ok::<_, Infallible>)
+    });
+    let served = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_BUFFER_BYTES)
+        .serve_connection(TokioIo::new(io), service);
+    if let Err(error) = served.await {
+        tracing::debug!(%error, "an admin connection ended early");
+    }
+}
+
+fn method_not_allowed() -> Reply {
+    let mut reply = reply::text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only\n");
+    reply
+        .headers_mut()
+        .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    reply
+}

@@ -1,0 +1,126 @@
+//! Groups of settings that several commands take.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+pub use super::otel::OtelArgs;
+use super::values::{self, List};
+use crate::telemetry::log::{self, Encoder, Format, TimeEncoding, Verbosity};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logs")]
+pub struct LogArgs {
+    /// debug, info, warn, error, panic, or an integer: 1 is debug, 5 adds libraries [default: info]
+    #[arg(long, value_name = "LEVEL", value_parser = Verbosity::parse)]
+    zap_log_level: Option<Verbosity>,
+    /// The format of a line [default: json for the scaler, else console]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    zap_encoder: Option<Encoder>,
+    /// The format of a line's time
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        ignore_case = true,
+        default_value = "rfc3339"
+    )]
+    zap_time_encoding: TimeEncoding,
+    /// Change the defaults: true for console and debug, false for json and info [default: neither]
+    #[arg(long)]
+    zap_devel: Option<bool>,
+    /// Accepted for compatibility; lines carry no stack trace
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        ignore_case = true,
+        default_value = "error"
+    )]
+    #[arg(value_parser = ["info", "error", "panic"])]
+    zap_stacktrace_level: String,
+}
+
+impl LogArgs {
+    /// Starts logging, with `default` as the role's encoder.
+    pub fn init(&self, default: Encoder) -> std::io::Result<()> {
+        let encoder = self.zap_encoder.unwrap_or(match self.zap_devel {
+            Some(true) => Encoder::Console,
+            Some(false) => Encoder::Json,
+            None => default,
+        });
+        log::init(
+            Format {
+                encoder,
+                time: self.zap_time_encoding,
+            },
+            self.verbosity(),
+        )
+    }
+
+    pub fn verbosity(&self) -> Verbosity {
+        let devel = self.zap_devel == Some(true);
+        self.zap_log_level.unwrap_or(if devel {
+            Verbosity::Debug
+        } else {
+            Verbosity::Info
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Routes")]
+pub struct ClusterArgs {
+    /// The cluster to use [default: KUBECONFIG, else the pod's own cluster, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Namespaces to leave out, comma-separated [default: none]
+    #[arg(long, env = "WAKEGATE_IGNORE_NAMESPACES", value_name = "NAMES")]
+    #[arg(default_value = "", hide_default_value = true, value_parser = values::namespaces)]
+    pub ignore_namespaces: List<String>,
+    /// Serve the Ingresses of this class [default: none, and no Ingress or Secret is read]
+    #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
+    pub ingress_class: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Routes")]
+pub struct SourceArgs {
+    /// Read objects from this YAML or JSON file or folder, and reload on change [default: use a cluster]
+    #[arg(long, env = "WAKEGATE_MANIFESTS", value_name = "PATH")]
+    pub manifests: Option<PathBuf>,
+    /// Namespaces to watch, comma-separated [default: all]
+    #[arg(long, env = "KEDA_HTTP_WATCH_NAMESPACE", value_name = "NAMES")]
+    #[arg(default_value = "", hide_default_value = true, value_parser = values::namespaces)]
+    pub watch_namespace: List<String>,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Listeners")]
+pub struct BindArgs {
+    /// The address that listeners bind [default: all interfaces, IPv4 and IPv6]
+    #[arg(long, env = "WAKEGATE_BIND_ADDRESS", value_name = "IP", value_parser = values::ip_address)]
+    pub bind_address: Option<IpAddr>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Listeners")]
+pub struct MetricsArgs {
+    /// Serve Prometheus metrics on a port of their own
+    #[arg(long, env = "OTEL_PROM_EXPORTER_ENABLED", default_value_t = true)]
+    metrics_enabled: bool,
+    /// The port for /metrics
+    #[arg(
+        long,
+        env = "OTEL_PROM_EXPORTER_PORT",
+        value_name = "PORT",
+        default_value_t = 2223
+    )]
+    metrics_port: u16,
+}
+
+impl MetricsArgs {
+    /// The port, unless it is turned off.
+    pub fn port(&self) -> Option<u16> {
+        self.metrics_enabled.then_some(self.metrics_port)
+    }
+}

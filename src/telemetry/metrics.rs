@@ -1,0 +1,90 @@
+//! The metrics that belong to the whole process, as Prometheus text.
+
+use std::fmt::Write;
+use std::fs;
+
+use rustix::process::{Resource, getrlimit};
+
+/// The unit of times in `/proc`, which Linux fixes whatever the kernel's own tick is.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// The default registry, the build's version, and the standard `process_*` families.
+pub fn process_wide() -> String {
+    let mut text = String::new();
+    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text)
+    {
+        tracing::warn!(%error, "cannot encode metrics");
+    }
+    text.push_str(concat!(
+        "# HELP wakegate_build_info The running version.\n",
+        "# TYPE wakegate_build_info gauge\n",
+        "wakegate_build_info{version=\"",
+        env!("CARGO_PKG_VERSION"),
+        "\"} 1\n"
+    ));
+    write_process(&mut text);
+    text
+}
+
+/// Writes what `/proc` tells; a family that it lacks is left out.
+fn write_process(text: &mut String) {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let (stat, status) = (read("/proc/self/stat"), read("/proc/self/status"));
+    // Numbered as in proc(5). The second field is the command's name, which may hold anything.
+    let field = |number: usize| -> Option<f64> {
+        stat.rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(number - 3)?
+            .parse()
+            .ok()
+    };
+    let cpu = field(14)
+        .zip(field(15))
+        .map(|(user, system)| (user + system) / TICKS_PER_SECOND);
+    let started = number_after(&read("/proc/stat"), "btime ")
+        .zip(field(22))
+        .map(|(boot, ticks)| boot + ticks / TICKS_PER_SECOND);
+    let resident = number_after(&status, "VmRSS:").map(|kibibytes| kibibytes * 1024.0);
+    let max_files = getrlimit(Resource::Nofile)
+        .current
+        .map(|limit| limit as f64);
+
+    for (name, help, value) in [
+        ("cpu_seconds_total", "User and system CPU time spent.", cpu),
+        ("resident_memory_bytes", "Resident memory.", resident),
+        ("virtual_memory_bytes", "Virtual memory.", field(23)),
+        (
+            "start_time_seconds",
+            "When the process started, in Unix time.",
+            started,
+        ),
+        ("threads", "Threads of the process.", field(20)),
+        ("open_fds", "Open file descriptors.", open_files()),
+        ("max_fds", "The limit on open file descriptors.", max_files),
+    ] {
+        let Some(value) = value else { continue };
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            text,
+            "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}"
+        );
+    }
+}
+
+fn number_after(text: &str, label: &str) -> Option<f64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()?.parse().ok()
+}
+
+fn open_files() -> Option<f64> {
+    // Since Linux 6.2 the folder's size is the count, which spares a walk over every socket.
+    match fs::metadata("/proc/self/fd").ok()?.len() {
+        0 => Some(fs::read_dir("/proc/self/fd").ok()?.count() as f64),
+        count => Some(count as f64),
+    }
+}
