@@ -1,1 +1,23 @@
-//! Traffic counts.
+//! Traffic counts: what is in flight, how fast it comes, and what woke each route.
+
+mod clients;
+mod exposition;
+mod moment;
+mod registry;
+mod route;
+mod series;
+mod wakes;
+mod window;
+
+pub use clients::FrequentClient;
+pub use moment::Moment;
+pub use registry::Registry;
+pub use route::{Held, InFlight, RouteCounts, Snapshot};
+pub use series::{DURATION_BOUNDS, HistogramSnapshot, RequestSeries, WakeOutcome};
+pub use wakes::{Nap, Wake, WakeCause};
+pub use window::{Window, WindowSpec};
+
+/// Request text that is kept in memory: at most 120 bytes of it, as valid UTF-8.
+fn excerpt(text: &[u8]) -> Box<str> {
+    String::from_utf8_lossy(&text[..text.len().min(120)]).into()
+}

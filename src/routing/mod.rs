@@ -1,1 +1,20 @@
-//! Routes and the trie that finds them.
+//! Routes, and the immutable host/path trie that finds them. No I/O.
+
+mod host;
+mod path;
+mod policy;
+mod reply;
+mod route;
+mod rule;
+mod table;
+#[cfg(test)]
+mod tests;
+mod trie;
+
+pub use host::{HostPattern, normalize_host};
+pub use path::{PathKind, PathPattern};
+pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, WaitingPage};
+pub use reply::{ReplyBody, StaticReply};
+pub use route::{ColdStart, Overflow, Route, RouteId, RouteKind, StaticRoute, Timeouts};
+pub use rule::{HeaderMatch, Rule};
+pub use table::{AmbiguousPath, Candidate, Match, Table, Verdict};

@@ -1,0 +1,342 @@
+//! One route's counts. They outlive edits of the route and rebuilds of the table.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+
+use super::clients::Clients;
+use super::registry::Common;
+use super::series::{Histogram, SeriesList};
+use super::wakes::Wakes;
+use super::{FrequentClient, HistogramSnapshot, Moment, Nap, RequestSeries, Wake, WakeCause, WakeOutcome, Window, WindowSpec};
+
+/// How long a request shows in `Concurrency`, so that a scaler polling every 500 ms cannot miss it.
+const PULSE: Duration = Duration::from_secs(1);
+/// The stock scaler adds pulses up over replicas and routes, so an awake route has few.
+const PULSE_INTERVAL_WHILE_AWAKE: Duration = Duration::from_secs(10);
+/// How long after a request began its route keeps its followers active.
+const LEAD: Duration = Duration::from_secs(2);
+/// A route that was quiet this long may have followers that are asleep.
+const QUIET: Duration = Duration::from_secs(10);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub struct RouteCounts {
+    key: Arc<str>,
+    common: Arc<Common>,
+    in_flight: AtomicU32,
+    held: AtomicU32,
+    traffic: Mutex<Traffic>,
+    series: SeriesList,
+    history: OnceLock<Box<History>>,
+}
+
+/// What every counted request touches.
+#[derive(Debug, Default)]
+struct Traffic {
+    total: u64,
+    window: Window,
+    last_began: Moment,
+    last_pulse: Moment,
+    last_sampled: Moment,
+    scales_on_rate: bool,
+}
+
+/// What a route needs only once it has been used.
+#[derive(Debug, Default)]
+struct History {
+    rejections: AtomicU64,
+    waits: [OnceLock<Box<Histogram>>; WakeOutcome::ALL.len()],
+    notes: Mutex<Notes>,
+}
+
+#[derive(Debug, Default)]
+struct Notes {
+    wakes: Wakes,
+    clients: Clients,
+    last_signal: Moment,
+    followers: Vec<Weak<RouteCounts>>,
+    leaders: Vec<Weak<RouteCounts>>,
+}
+
+/// A route's counts as read at one time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    /// Exact, held requests included.
+    pub in_flight: u32,
+    /// Waiting for a pod, or for room on one.
+    pub held: u32,
+    pub total: u64,
+    pub rate: f64,
+    /// A route that names this one in `wakeWith` is active.
+    pub led: bool,
+    /// What `/queue` calls `Concurrency`: `in_flight`, raised to 1 by a pulse or a leader.
+    pub concurrency: u32,
+}
+
+impl RouteCounts {
+    pub(super) fn new(key: Arc<str>, common: Arc<Common>) -> Self {
+        Self {
+            key,
+            common,
+            in_flight: AtomicU32::new(0),
+            held: AtomicU32::new(0),
+            traffic: Mutex::default(),
+            series: SeriesList::default(),
+            history: OnceLock::new(),
+        }
+    }
+
+    /// `namespace/name`.
+    pub fn key(&self) -> &Arc<str> {
+        &self.key
+    }
+
+    pub fn namespace_and_name(&self) -> (&str, &str) {
+        self.key.split_once('/').unwrap_or(("", &self.key))
+    }
+
+    pub fn configure(&self, window: WindowSpec, scales_on_rate: bool) {
+        let mut traffic = self.traffic.lock();
+        traffic.scales_on_rate = scales_on_rate;
+        if traffic.window.spec() != window {
+            traffic.window.resize(window, Moment::now());
+        }
+    }
+
+    /// Replaces the routes that this one keeps active. The caller works out the transitive closure.
+    pub fn set_followers(self: &Arc<Self>, followers: &[Arc<Self>]) {
+        if followers.is_empty() && self.history.get().is_none() {
+            return;
+        }
+        let followers = followers.iter().filter(|follower| !Arc::ptr_eq(follower, self));
+        let this = Arc::downgrade(self);
+        let former = std::mem::replace(&mut self.history().notes.lock().followers, followers.clone().map(Arc::downgrade).collect());
+        // Add before removing, so that a follower which stays is never without this leader.
+        for follower in followers {
+            follower.history().notes.lock().leaders.push(this.clone());
+        }
+        for follower in former.iter().filter_map(Weak::upgrade) {
+            let leaders = &mut follower.history().notes.lock().leaders;
+            if let Some(index) = leaders.iter().position(|leader| leader.ptr_eq(&this)) {
+                leaders.swap_remove(index);
+            }
+        }
+    }
+
+    /// Counts a request until the guard drops. `client` is asked at most once a second.
+    pub fn begin<'a>(self: &Arc<Self>, now: Moment, awake: bool, client: impl FnOnce() -> (IpAddr, &'a [u8])) -> InFlight {
+        self.in_flight.fetch_add(1, Relaxed);
+        let guard = InFlight(Arc::clone(self));
+        let mut traffic = self.traffic.lock();
+        traffic.total += 1;
+        traffic.window.record(now, 1);
+        let previous = std::mem::replace(&mut traffic.last_began, now);
+        if !awake || now >= traffic.last_pulse + PULSE_INTERVAL_WHILE_AWAKE {
+            traffic.last_pulse = now;
+        }
+        if now >= traffic.last_sampled + SAMPLE_INTERVAL {
+            traffic.last_sampled = now;
+            drop(traffic);
+            let (address, user_agent) = client();
+            let mut notes = self.history().notes.lock();
+            notes.clients.credit(now, address, user_agent);
+            if now >= previous + QUIET {
+                self.signal_followers(&notes);
+            }
+        }
+        guard
+    }
+
+    /// Notes that a counted request found no ready pod, tells subscribers, and returns when this wake began.
+    pub fn demand(self: &Arc<Self>, now: Moment, nap: &Nap, cause: impl FnOnce() -> WakeCause) -> Moment {
+        let mut notes = self.history().notes.lock();
+        let started = notes.wakes.demand(now, nap, self.held() > 0, cause);
+        if started == now || now >= notes.last_signal + SIGNAL_INTERVAL {
+            notes.last_signal = now;
+            self.common.signal(Arc::clone(self));
+            self.signal_followers(&notes);
+        }
+        started
+    }
+
+    fn signal_followers(&self, notes: &Notes) {
+        for follower in notes.followers.iter().filter_map(Weak::upgrade) {
+            self.common.signal(follower);
+        }
+    }
+
+    /// Counts a request as held until the guard drops, unless `limit` are held already.
+    pub fn hold(self: &Arc<Self>, limit: u32) -> Option<Held> {
+        self.held.fetch_update(Relaxed, Relaxed, |held| (held < limit).then(|| held + 1)).ok()?;
+        Some(Held(Arc::clone(self)))
+    }
+
+    pub fn held(&self) -> u32 {
+        self.held.load(Relaxed)
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.in_flight.load(Relaxed)
+    }
+
+    pub fn snapshot(&self, now: Moment) -> Snapshot {
+        let leaders = self.history.get().map(|history| history.notes.lock().leaders.clone()).unwrap_or_default();
+        let led = leaders.iter().filter_map(Weak::upgrade).any(|leader| leader.is_leading(now));
+        let mut traffic = self.traffic.lock();
+        // A scaler that looks only at the rate sees a follower as active only if its window holds a request.
+        if led && traffic.scales_on_rate && traffic.window.rate(now) <= 0.0 {
+            traffic.total += 1;
+            traffic.window.record(now, 1);
+        }
+        let pulse = self.common.activity_pulse && now < traffic.last_pulse + PULSE;
+        let in_flight = self.in_flight();
+        Snapshot {
+            in_flight,
+            held: self.held(),
+            total: traffic.total,
+            rate: traffic.window.rate(now),
+            led,
+            concurrency: in_flight.max(u32::from(pulse || led)),
+        }
+    }
+
+    fn is_leading(&self, now: Moment) -> bool {
+        self.in_flight() > 0 || now < self.traffic.lock().last_began + LEAD
+    }
+
+    /// Records a finished request, counted or not.
+    pub fn observe(&self, status: StatusCode, method: &Method, duration: Duration) {
+        self.series.observe(status, method, duration);
+    }
+
+    /// Records one request's wait for a ready pod.
+    pub fn observe_wait(&self, outcome: WakeOutcome, began: Moment, now: Moment) {
+        let history = self.history();
+        history.waits[outcome as usize].get_or_init(Box::default).observe(now.since(began));
+        history.notes.lock().wakes.waited_until(now);
+    }
+
+    pub fn observe_rejection(&self) {
+        self.history().rejections.fetch_add(1, Relaxed);
+    }
+
+    pub fn requests(&self) -> impl Iterator<Item = RequestSeries> {
+        self.series.snapshots()
+    }
+
+    pub fn waits(&self) -> impl Iterator<Item = (WakeOutcome, HistogramSnapshot)> {
+        WakeOutcome::ALL
+            .into_iter()
+            .filter_map(|outcome| Some((outcome, self.history.get()?.waits[outcome as usize].get()?.snapshot())))
+    }
+
+    pub fn rejections(&self) -> u64 {
+        self.history.get().map_or(0, |history| history.rejections.load(Relaxed))
+    }
+
+    /// Newest first.
+    pub fn wakes(&self) -> Vec<Wake> {
+        self.history.get().map(|history| history.notes.lock().wakes.newest_first()).unwrap_or_default()
+    }
+
+    pub fn frequent_clients(&self) -> Vec<FrequentClient> {
+        self.history.get().map(|history| history.notes.lock().clients.most_frequent_first()).unwrap_or_default()
+    }
+
+    /// Requests per second in `slots` equal parts of the window, oldest first; empty while the window is.
+    pub fn recent_rates(&self, now: Moment, slots: usize) -> Vec<f64> {
+        self.traffic.lock().window.profile(now, slots)
+    }
+
+    fn history(&self) -> &History {
+        self.history.get_or_init(Box::default)
+    }
+}
+
+/// One request in flight.
+#[derive(Debug)]
+pub struct InFlight(Arc<RouteCounts>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+/// One request waiting for a pod.
+#[derive(Debug)]
+pub struct Held(Arc<RouteCounts>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.held.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::counts::Registry;
+
+    fn request(counts: &Arc<RouteCounts>, now: Moment, awake: bool) -> InFlight {
+        counts.begin(now, awake, || (IpAddr::from([127, 0, 0, 1]), b"test"))
+    }
+
+    fn cause() -> WakeCause {
+        WakeCause::of(&http::Request::get("/a?secret").body(()).unwrap().into_parts().0)
+    }
+
+    #[test]
+    fn a_quick_request_pulses_always_when_asleep_and_seldom_when_awake() {
+        let start = Moment::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let counts = Registry::new(true).counts("a/b");
+        for (millis, awake, pulse) in [(0, true, 1), (2000, true, 0), (4000, false, 1), (14_000, true, 1)] {
+            drop(request(&counts, at(millis), awake));
+            assert_eq!(counts.snapshot(at(millis + 999)).concurrency, pulse);
+            assert_eq!(counts.snapshot(at(millis + 1000)).concurrency, 0);
+        }
+        let exact = Registry::new(false).counts("a/b");
+        drop(request(&exact, start, false));
+        assert_eq!(exact.snapshot(start).concurrency, 0);
+    }
+
+    #[test]
+    fn followers_are_active_only_while_a_leader_has_requests_of_its_own() {
+        let (registry, now) = (Registry::new(true), Moment::now());
+        let (shop, cart) = (registry.counts("a/shop"), registry.counts("a/cart"));
+        cart.configure(WindowSpec::default(), true);
+        shop.set_followers(&[cart.clone(), shop.clone()]);
+        cart.set_followers(std::slice::from_ref(&shop));
+        let mut wakes = registry.subscribe();
+        let requests = [request(&shop, now, true), request(&shop, now, true)];
+        assert_eq!(wakes.try_recv().unwrap().key(), cart.key());
+        let later = now + Duration::from_mins(10);
+        assert_eq!(cart.snapshot(later).concurrency, 1);
+        assert!(cart.snapshot(later).rate > 0.0);
+        drop(requests);
+        assert_eq!((shop.snapshot(later).concurrency, cart.snapshot(later).concurrency), (0, 0));
+        shop.set_followers(&[]);
+        let _request = request(&shop, later, true);
+        assert!(!cart.snapshot(later).led);
+    }
+
+    #[test]
+    fn a_wake_lasts_from_first_demand_to_the_first_pod_unless_abandoned() {
+        let (counts, nap, start) = (Registry::new(true).counts("a/b"), Nap::default(), Moment::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        assert_eq!(counts.demand(at(0), &nap, cause), at(0));
+        assert_eq!(counts.demand(at(1000), &nap, cause), at(1000));
+        assert_eq!(counts.demand(at(1001), &nap, cause), at(1000));
+        nap.end(at(1003));
+        let wakes = counts.wakes();
+        assert_eq!(wakes.iter().map(Wake::took).collect::<Vec<_>>(), [Some(Duration::from_secs(3)), None]);
+        assert_eq!(&*wakes[0].cause.path, "/a");
+    }
+}

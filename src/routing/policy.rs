@@ -1,0 +1,106 @@
+//! A RoutePolicy, compiled. `wakeWith` is not here: it lives in the routes' counts.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use ipnet::IpNet;
+use regex::bytes::Regex;
+
+use super::{HeaderMatch, PathPattern, StaticReply};
+use crate::net::tls::{BackendTls, HostTls};
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// The RoutePolicy's name, in the route's namespace.
+    pub name: Arc<str>,
+    pub access: Option<Access>,
+    pub backend_tls: Option<Arc<BackendTls>>,
+    pub limits: Option<PodLimits>,
+    pub dont_wake: Box<[DontWake]>,
+    pub waiting_page: Option<WaitingPage>,
+    pub retry: Option<Retry>,
+    pub cache: Option<CachePolicy>,
+}
+
+impl Policy {
+    /// Every path that some section treats differently.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathPattern> {
+        let cached = self.cache.iter().flat_map(|cache| &cache.rules).map(|rule| &rule.path);
+        self.dont_wake.iter().filter_map(|entry| entry.path.as_ref()).chain(cached)
+    }
+}
+
+/// Who may use a route.
+#[derive(Debug, Default)]
+pub struct Access {
+    /// The access rules are invalid or lost to another policy, so nobody may.
+    pub closed: bool,
+    /// `None` allows every address.
+    pub allow: Option<Box<[IpNet]>>,
+    pub redirect_to_https: bool,
+    pub tls: Option<Arc<HostTls>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PodLimits {
+    pub per_pod: Option<u32>,
+    pub max_queued: Option<u32>,
+}
+
+/// Requests that are never counted. An empty list or `None` sets no condition.
+#[derive(Debug)]
+pub struct DontWake {
+    pub user_agent: Option<Regex>,
+    pub methods: Box<[Method]>,
+    pub path: Option<PathPattern>,
+    pub headers: Box<[HeaderMatch]>,
+    pub sources: Box<[IpNet]>,
+    pub reply: StaticReply,
+}
+
+impl DontWake {
+    /// Bounds the time that a tenant's expression can take on a worker that others share.
+    const USER_AGENT_BYTES: usize = 512;
+
+    /// `path` is decoded.
+    pub fn matches(&self, method: &Method, path: &[u8], headers: &HeaderMap, client: IpAddr) -> bool {
+        (self.methods.is_empty() || self.methods.contains(method))
+            && self.path.as_ref().is_none_or(|pattern| pattern.matches(path))
+            && self.headers.iter().all(|header| header.matches(headers))
+            && (self.sources.is_empty() || self.sources.iter().any(|source| source.contains(&client)))
+            && self.user_agent.as_ref().is_none_or(|expression| {
+                let given = headers.get(http::header::USER_AGENT).map_or(&[][..], http::HeaderValue::as_bytes);
+                expression.is_match(&given[..given.len().min(Self::USER_AGENT_BYTES)])
+            })
+    }
+}
+
+#[derive(Debug)]
+pub struct WaitingPage {
+    pub after: Duration,
+    /// A page from a ConfigMap, in place of the built-in one.
+    pub template: Option<Bytes>,
+}
+
+#[derive(Debug)]
+pub struct Retry {
+    pub on_status: Box<[StatusCode]>,
+    /// Tries in all, the first included.
+    pub attempts: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct CachePolicy {
+    pub stale_while_asleep: Duration,
+    pub rules: Box<[CacheRule]>,
+}
+
+#[derive(Debug)]
+pub struct CacheRule {
+    pub path: PathPattern,
+    pub ttl: Option<Duration>,
+    pub never: bool,
+}

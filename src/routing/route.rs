@@ -1,0 +1,107 @@
+//! A route, compiled: it already holds everything that its requests need.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Policy, Rule, StaticReply};
+use crate::counts::RouteCounts;
+use crate::upstream::Backend;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RouteKind {
+    InterceptorRoute,
+    HttpScaledObject,
+    Ingress,
+}
+
+impl RouteKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InterceptorRoute => "InterceptorRoute",
+            Self::HttpScaledObject => "HTTPScaledObject",
+            Self::Ingress => "Ingress",
+        }
+    }
+}
+
+/// The object that a route came from. An Ingress makes one route for each of its backends.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RouteId {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: RouteKind,
+}
+
+impl fmt::Display for RouteId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}/{}", self.kind.as_str(), self.namespace, self.name)
+    }
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub id: RouteId,
+    /// Creation time in Unix seconds. The older route wins a tie.
+    pub created: i64,
+    pub rules: Box<[Rule]>,
+    /// `None` for a route that cannot be used: it keeps its rules and answers 503.
+    pub target: Option<Arc<Backend>>,
+    pub counts: Arc<RouteCounts>,
+    /// `None` when the route sets none.
+    pub timeouts: Option<Box<Timeouts>>,
+    pub cold_start: Option<Box<ColdStart>>,
+    pub static_routes: Box<[StaticRoute]>,
+    pub policy: Option<Arc<Policy>>,
+}
+
+impl Route {
+    /// A route with nothing optional set.
+    pub fn new(id: RouteId, created: i64, rules: Vec<Rule>, target: Option<Arc<Backend>>, counts: Arc<RouteCounts>) -> Self {
+        Self {
+            id,
+            created,
+            rules: rules.into(),
+            target,
+            counts,
+            timeouts: None,
+            cold_start: None,
+            static_routes: Box::default(),
+            policy: None,
+        }
+    }
+}
+
+/// `None` takes the process's default, and zero turns the timeout off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timeouts {
+    pub request: Option<Duration>,
+    pub readiness: Option<Duration>,
+    pub response_header: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub struct ColdStart {
+    pub fallback: Option<Arc<Backend>>,
+    pub placeholder: Option<StaticReply>,
+    /// `None` takes the process's default.
+    pub max_pending: Option<u32>,
+    pub overflow: Overflow,
+}
+
+/// What a request gets when `max_pending` are held already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    Reject,
+    Placeholder,
+}
+
+/// Requests that are never counted.
+#[derive(Debug)]
+pub struct StaticRoute {
+    pub rules: Box<[Rule]>,
+    /// Answer even while the app is awake.
+    pub always: bool,
+    pub reply: StaticReply,
+}

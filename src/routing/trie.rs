@@ -1,0 +1,160 @@
+//! The trie's nodes. Each is shared between tables until an edit copies the way down to it.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+
+use super::{HostPattern, PathKind, PathPattern, Route, Rule};
+
+const SHARDS: usize = 256;
+
+/// One host and one path of one rule.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) route: Arc<Route>,
+    pub(super) rule: usize,
+    pub(super) kind: PathKind,
+    pub(super) one_label: bool,
+    /// Whether the rule has headers, so that most look-ups need not read the rule at all.
+    pub(super) has_headers: bool,
+}
+
+impl Entry {
+    pub(super) fn new(route: &Arc<Route>, rule: usize, host: &HostPattern, path: &PathPattern) -> Self {
+        Self {
+            route: Arc::clone(route),
+            rule,
+            kind: path.kind(),
+            one_label: matches!(host, HostPattern::OneLabel(_)),
+            has_headers: !route.rules[rule].headers().is_empty(),
+        }
+    }
+
+    pub(super) fn rule(&self) -> &Rule {
+        &self.route.rules[self.rule]
+    }
+
+    /// Among entries of one node, the least wins.
+    fn precedence(&self) -> impl Ord {
+        let (headers, id) = (self.rule().headers(), &self.route.id);
+        let kind = match self.kind {
+            PathKind::Exact { .. } => 0,
+            PathKind::Prefix => 1,
+            PathKind::LastResort => 2,
+        };
+        let with_values = headers.iter().filter(|header| header.value.is_some()).count();
+        (kind, Reverse((headers.len(), with_values)), self.route.created, Reverse((&id.namespace, &id.name)), id.kind, self.rule)
+    }
+}
+
+/// One path segment.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Node {
+    /// In order of precedence.
+    pub(super) entries: Vec<Entry>,
+    children: HashMap<Arc<[u8]>, Arc<Node>>,
+}
+
+impl Node {
+    pub(super) fn insert(&mut self, path: &PathPattern, entry: Entry) {
+        let node = path.segments().fold(self, |node, segment| Arc::make_mut(node.children.entry(segment.into()).or_default()));
+        let place = node.entries.partition_point(|other| other.precedence() <= entry.precedence());
+        if node.entries.is_empty() {
+            node.entries.reserve_exact(1);
+        }
+        node.entries.insert(place, entry);
+    }
+
+    pub(super) fn remove<'a>(&mut self, segments: &mut dyn Iterator<Item = &'a [u8]>, route: &Arc<Route>) {
+        let Some(segment) = segments.next() else {
+            return self.entries.retain(|entry| !Arc::ptr_eq(&entry.route, route));
+        };
+        if let Some(child) = self.children.get_mut(segment) {
+            Arc::make_mut(child).remove(segments, route);
+            if child.is_empty() {
+                self.children.remove(segment);
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.children.is_empty()
+    }
+
+    pub(super) fn at(&self, path: &PathPattern) -> Option<&Self> {
+        path.segments().try_fold(self, |node, segment| node.children.get(segment).map(AsRef::as_ref))
+    }
+
+    /// Offers the entries whose path matches, best first, until `choose` takes one.
+    /// `rest` is what follows this node's segment and its slash; `None` if no slash follows.
+    pub(super) fn search<'t>(&'t self, rest: Option<&[u8]>, is_root: bool, choose: &mut impl FnMut(&'t Entry) -> bool) -> Option<&'t Entry> {
+        if let Some(rest) = rest
+            && !self.children.is_empty()
+        {
+            let mut parts = rest.splitn(2, |&byte| byte == b'/');
+            let child = parts.next().and_then(|segment| self.children.get(segment));
+            if let Some(found) = child.and_then(|child| child.search(parts.next(), false, choose)) {
+                return Some(found);
+            }
+        }
+        self.entries.iter().find(|entry| {
+            let fits = match entry.kind {
+                PathKind::Exact { trailing_slash } if trailing_slash || is_root => rest.is_some_and(<[u8]>::is_empty),
+                PathKind::Exact { .. } => rest.is_none(),
+                PathKind::Prefix | PathKind::LastResort => true,
+            };
+            fits && choose(entry)
+        })
+    }
+
+    pub(super) fn visit(&self, visitor: &mut impl FnMut(&Entry)) {
+        self.entries.iter().for_each(&mut *visitor);
+        for child in self.children.values() {
+            child.visit(visitor);
+        }
+    }
+}
+
+type Shard = HashMap<Arc<str>, Arc<Node>>;
+
+/// Path tries by host, in shards so that an edit copies only a small part.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Hosts {
+    /// Empty until the first host comes.
+    shards: Vec<Arc<Shard>>,
+    hasher: RandomState,
+}
+
+impl Hosts {
+    fn shard_of(&self, host: &str) -> usize {
+        usize::from(self.hasher.hash_one(host).to_le_bytes()[0]) % SHARDS
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.shards.is_empty()
+    }
+
+    pub(super) fn get(&self, host: &str) -> Option<&Node> {
+        self.shards.get(self.shard_of(host))?.get(host).map(AsRef::as_ref)
+    }
+
+    pub(super) fn edit(&mut self, host: &Arc<str>, edit: impl FnOnce(&mut Node)) {
+        if self.is_unused() {
+            self.shards = vec![Arc::default(); SHARDS];
+        }
+        let index = self.shard_of(host);
+        let shard = Arc::make_mut(&mut self.shards[index]);
+        let node = Arc::make_mut(shard.entry(Arc::clone(host)).or_default());
+        edit(node);
+        if node.is_empty() {
+            shard.remove(host);
+        }
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.shards.iter().flat_map(|shard| shard.values()).map(AsRef::as_ref)
+    }
+}
