@@ -36,7 +36,8 @@ impl Clients {
         }
         let user_agent = excerpt(user_agent);
         let score = |client: &FrequentClient| client.seconds + client.inherited;
-        if let Some(known) = self.seen.iter_mut().find(|seen| seen.address == address && seen.user_agent == user_agent) {
+        if let Some(known) = self.seen.iter_mut().find(|seen| seen.address == address && seen.user_agent == user_agent)
+        {
             known.seconds += 1;
         } else if self.seen.len() < KEPT_CLIENTS {
             self.seen.reserve_exact(1);

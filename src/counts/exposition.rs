@@ -9,8 +9,9 @@ use super::{DURATION_BOUNDS, HistogramSnapshot, Moment, RouteCounts};
 
 const CHUNK_BYTES: usize = 16 * 1024;
 
-static BOUND_LABELS: LazyLock<Vec<String>> =
-    LazyLock::new(|| DURATION_BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string()).chain(["+Inf".into()]).collect());
+static BOUND_LABELS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    DURATION_BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string()).chain(["+Inf".into()]).collect()
+});
 
 struct Family {
     name: &'static str,

@@ -73,6 +73,10 @@ impl Registry {
         self.leaving.retain(|_, counts| counts.in_flight() > 0);
     }
 
+    pub fn get(&self, key: &str) -> Option<Arc<RouteCounts>> {
+        self.routes.get(key).map(|counts| Arc::clone(&counts))
+    }
+
     /// Every current route, in no order.
     pub fn all(&self) -> Vec<Arc<RouteCounts>> {
         self.routes.iter().map(|entry| Arc::clone(&entry)).collect()

@@ -12,7 +12,9 @@ use super::clients::Clients;
 use super::registry::Common;
 use super::series::{Histogram, SeriesList};
 use super::wakes::Wakes;
-use super::{FrequentClient, HistogramSnapshot, Moment, Nap, RequestSeries, Wake, WakeCause, WakeOutcome, Window, WindowSpec};
+use super::{
+    FrequentClient, HistogramSnapshot, Moment, Nap, RequestSeries, Wake, WakeCause, WakeOutcome, Window, WindowSpec,
+};
 
 /// How long a request shows in `Concurrency`, so that a scaler polling every 500 ms cannot miss it.
 const PULSE: Duration = Duration::from_secs(1);
@@ -73,6 +75,11 @@ pub struct Snapshot {
     pub held: u32,
     pub total: u64,
     pub rate: f64,
+    /// When the last counted request began; [`Moment::LONG_AGO`] if none has.
+    pub last_began: Moment,
+    /// A wake is under way.
+    pub waking: bool,
+    pub wakes_begun: u64,
     /// A route that names this one in `wakeWith` is active.
     pub led: bool,
     /// What `/queue` calls `Concurrency`: `in_flight`, raised to 1 by a pulse or a leader.
@@ -116,7 +123,10 @@ impl RouteCounts {
         }
         let followers = followers.iter().filter(|follower| !Arc::ptr_eq(follower, self));
         let this = Arc::downgrade(self);
-        let former = std::mem::replace(&mut self.history().notes.lock().followers, followers.clone().map(Arc::downgrade).collect());
+        let former = std::mem::replace(
+            &mut self.history().notes.lock().followers,
+            followers.clone().map(Arc::downgrade).collect(),
+        );
         // Add before removing, so that a follower which stays is never without this leader.
         for follower in followers {
             follower.history().notes.lock().leaders.push(this.clone());
@@ -130,7 +140,12 @@ impl RouteCounts {
     }
 
     /// Counts a request until the guard drops. `client` is asked at most once a second.
-    pub fn begin<'a>(self: &Arc<Self>, now: Moment, awake: bool, client: impl FnOnce() -> (IpAddr, &'a [u8])) -> InFlight {
+    pub fn begin<'a>(
+        self: &Arc<Self>,
+        now: Moment,
+        awake: bool,
+        client: impl FnOnce() -> (IpAddr, &'a [u8]),
+    ) -> InFlight {
         self.in_flight.fetch_add(1, Relaxed);
         let guard = InFlight(Arc::clone(self));
         let mut traffic = self.traffic.lock();
@@ -186,7 +201,11 @@ impl RouteCounts {
     }
 
     pub fn snapshot(&self, now: Moment) -> Snapshot {
-        let leaders = self.history.get().map(|history| history.notes.lock().leaders.clone()).unwrap_or_default();
+        let held = self.held();
+        let (leaders, waking, wakes_begun) = self.history.get().map_or_else(Default::default, |history| {
+            let notes = history.notes.lock();
+            (notes.leaders.clone(), notes.wakes.is_under_way(now, held > 0), notes.wakes.begun)
+        });
         let led = leaders.iter().filter_map(Weak::upgrade).any(|leader| leader.is_leading(now));
         let mut traffic = self.traffic.lock();
         // A scaler that looks only at the rate sees a follower as active only if its window holds a request.
@@ -198,7 +217,10 @@ impl RouteCounts {
         let in_flight = self.in_flight();
         Snapshot {
             in_flight,
-            held: self.held(),
+            held,
+            last_began: traffic.last_began,
+            waking,
+            wakes_begun,
             total: traffic.total,
             rate: traffic.window.rate(now),
             led,
@@ -252,6 +274,11 @@ impl RouteCounts {
     /// Requests per second in `slots` equal parts of the window, oldest first; empty while the window is.
     pub fn recent_rates(&self, now: Moment, slots: usize) -> Vec<f64> {
         self.traffic.lock().window.profile(now, slots)
+    }
+
+    /// See [`Window::history`].
+    pub fn window_history(&self, now: Moment) -> Vec<(Moment, Moment, u32)> {
+        self.traffic.lock().window.history(now)
     }
 
     fn history(&self) -> &History {

@@ -94,7 +94,9 @@ impl SeriesList {
                     return node.durations.observe(duration);
                 }
             }
-            let node = list.0.get_or_init(|| Box::new(Node { labels, next: Self::default(), durations: Histogram::default() }));
+            let node = list
+                .0
+                .get_or_init(|| Box::new(Node { labels, next: Self::default(), durations: Histogram::default() }));
             if node.labels == labels {
                 return node.durations.observe(duration);
             }

@@ -67,12 +67,21 @@ impl Wake {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Wakes(VecDeque<Wake>);
+pub(super) struct Wakes {
+    newest_first: VecDeque<Wake>,
+    pub(super) begun: u64,
+}
 
 impl Wakes {
     /// Notes demand during `nap`, and returns when the wake that it belongs to began.
-    pub(super) fn demand(&mut self, now: Moment, nap: &Nap, holding: bool, cause: impl FnOnce() -> WakeCause) -> Moment {
-        if let Some(newest) = self.0.front_mut()
+    pub(super) fn demand(
+        &mut self,
+        now: Moment,
+        nap: &Nap,
+        holding: bool,
+        cause: impl FnOnce() -> WakeCause,
+    ) -> Moment {
+        if let Some(newest) = self.newest_first.front_mut()
             && newest.nap.as_ref().is_some_and(|own| Arc::ptr_eq(&own.0, &nap.0))
         {
             if holding || now.since(newest.last_demand) < ABANDONED_AFTER {
@@ -81,20 +90,25 @@ impl Wakes {
             }
             newest.nap = None;
         }
-        self.0.truncate(KEPT_WAKES - 1);
-        self.0.reserve_exact(1);
-        self.0.push_front(Wake { started: now, cause: cause(), last_demand: now, nap: Some(nap.clone()) });
+        self.begun += 1;
+        self.newest_first.truncate(KEPT_WAKES - 1);
+        self.newest_first.reserve_exact(1);
+        self.newest_first.push_front(Wake { started: now, cause: cause(), last_demand: now, nap: Some(nap.clone()) });
         now
+    }
+
+    pub(super) fn is_under_way(&self, now: Moment, holding: bool) -> bool {
+        self.newest_first.front().is_some_and(|wake| wake.is_under_way(now, holding))
     }
 
     /// A held request was demand until the moment its wait ended.
     pub(super) fn waited_until(&mut self, now: Moment) {
-        if let Some(newest) = self.0.front_mut() {
+        if let Some(newest) = self.newest_first.front_mut() {
             newest.last_demand = now;
         }
     }
 
     pub(super) fn newest_first(&self) -> Vec<Wake> {
-        self.0.iter().cloned().collect()
+        self.newest_first.iter().cloned().collect()
     }
 }

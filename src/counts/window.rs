@@ -116,6 +116,37 @@ impl Window {
         self.sum += u64::from(requests);
     }
 
+    /// The requests in the window as (first, last, how many), oldest first.
+    pub fn history(&mut self, now: Moment) -> Vec<(Moment, Moment, u32)> {
+        self.expire(now.0);
+        self.buckets.iter().map(|bucket| (Moment(bucket.first()), Moment(bucket.last), bucket.count)).collect()
+    }
+
+    /// Adds one item of another window's [`Self::history`]. Items may come in any order.
+    pub fn backfill(&mut self, (first, last, count): (Moment, Moment, u32), now: Moment) {
+        self.expire(now.0);
+        let last = last.0.min(now.0);
+        let first = first.0.clamp(last.saturating_sub(WIDEST_BUCKET), last);
+        if count == 0 || last <= now.0.saturating_sub(self.spec.length) {
+            return;
+        }
+        self.resumed = if self.buckets.is_empty() { first } else { self.resumed.min(first) };
+        let place = self.buckets.partition_point(|bucket| bucket.last < last);
+        let micros = |nanos: u64| u32::try_from(nanos / 1000).unwrap_or(u32::MAX);
+        // Joining a close neighbour keeps many replicas' histories as small as one.
+        if let Some(next) = self.buckets.get_mut(place)
+            && next.last - last < self.spec.bucket
+            && let Some(joined) = next.count.checked_add(count)
+        {
+            next.count = joined;
+            next.span_micros = next.span_micros.max(micros(next.last - first));
+        } else {
+            self.buckets.insert(place, Bucket { last, span_micros: micros(last - first), count });
+        }
+        self.sum += u64::from(count);
+        self.newest_opened = self.buckets.back().map_or(0, |newest| newest.first());
+    }
+
     /// Requests per second. Above zero exactly while the window holds a request.
     pub fn rate(&mut self, now: Moment) -> f64 {
         self.expire(now.0);
@@ -150,7 +181,9 @@ impl Window {
             overlapping.fold(0.0, |sum, bucket| sum + share(bucket) * f64::from(bucket.count))
         };
         (0..slots as u64)
-            .map(|slot| requests_within(start + slot * width, start + (slot + 1) * width) * SECOND as f64 / width as f64)
+            .map(|slot| {
+                requests_within(start + slot * width, start + (slot + 1) * width) * SECOND as f64 / width as f64
+            })
             .collect()
     }
 

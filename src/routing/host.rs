@@ -9,7 +9,9 @@ const LONGEST_HOST: usize = 255;
 
 /// A `Host` value without its port, letter case and trailing dot. `None` if it is not a host.
 pub fn normalize_host(authority: &str) -> Option<Cow<'_, str>> {
-    let is_port = |rest: &str| rest.is_empty() || rest.strip_prefix(':').is_some_and(|port| port.bytes().all(|byte| byte.is_ascii_digit()));
+    let is_port = |rest: &str| {
+        rest.is_empty() || rest.strip_prefix(':').is_some_and(|port| port.bytes().all(|byte| byte.is_ascii_digit()))
+    };
     if let Some(bracketed) = authority.strip_prefix('[') {
         let (address, rest) = bracketed.split_once(']')?;
         let address: Ipv6Addr = address.parse().ok()?;

@@ -12,7 +12,9 @@ const MOST_SEGMENTS: usize = 64;
 pub enum PathKind {
     /// The path and everything below it, by whole segments.
     Prefix,
-    Exact { trailing_slash: bool },
+    Exact {
+        trailing_slash: bool,
+    },
     /// Every path, after all other rules of the same host: an Ingress's default backend.
     LastResort,
 }
@@ -67,7 +69,9 @@ impl PathPattern {
         match self.kind {
             PathKind::Exact { trailing_slash: true } => rest == b"/",
             PathKind::Exact { trailing_slash: false } => rest.is_empty(),
-            PathKind::Prefix | PathKind::LastResort => self.trimmed.is_empty() || rest.first().is_none_or(|&next| next == b'/'),
+            PathKind::Prefix | PathKind::LastResort => {
+                self.trimmed.is_empty() || rest.first().is_none_or(|&next| next == b'/')
+            }
         }
     }
 }
@@ -76,7 +80,9 @@ impl fmt::Display for PathPattern {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             PathKind::Prefix => write!(out, "/{}", self.trimmed),
-            PathKind::Exact { trailing_slash } => write!(out, "/{}{} (exact)", self.trimmed, if trailing_slash { "/" } else { "" }),
+            PathKind::Exact { trailing_slash } => {
+                write!(out, "/{}{} (exact)", self.trimmed, if trailing_slash { "/" } else { "" })
+            }
             PathKind::LastResort => out.write_str("/ (default backend)"),
         }
     }
@@ -138,7 +144,11 @@ fn resolve_dots(path: String, dots: Dots) -> String {
     let mut kept = vec![""];
     let mut ends_in_dots = false;
     for segment in path.strip_prefix('/').unwrap_or(&path).split('/') {
-        let read = if dots == Dots::AlsoEncoded { percent_decode(segment.as_bytes()).into() } else { Cow::from(segment.as_bytes()) };
+        let read = if dots == Dots::AlsoEncoded {
+            percent_decode(segment.as_bytes()).into()
+        } else {
+            Cow::from(segment.as_bytes())
+        };
         ends_in_dots = matches!(&*read, b"." | b"..");
         if !ends_in_dots {
             kept.push(segment);

@@ -57,7 +57,13 @@ pub struct Route {
 
 impl Route {
     /// A route with nothing optional set.
-    pub fn new(id: RouteId, created: i64, rules: Vec<Rule>, target: Option<Arc<Backend>>, counts: Arc<RouteCounts>) -> Self {
+    pub fn new(
+        id: RouteId,
+        created: i64,
+        rules: Vec<Rule>,
+        target: Option<Arc<Backend>>,
+        counts: Arc<RouteCounts>,
+    ) -> Self {
         Self {
             id,
             created,

@@ -15,7 +15,9 @@ impl HeaderMatch {
     pub fn parse(name: &str, value: Option<&str>) -> Result<Self, String> {
         Ok(Self {
             name: name.parse().map_err(|_| format!("{name:?} is not a header name"))?,
-            value: value.map(|value| value.parse().map_err(|_| format!("{value:?} is not a header value"))).transpose()?,
+            value: value
+                .map(|value| value.parse().map_err(|_| format!("{value:?} is not a header value")))
+                .transpose()?,
         })
     }
 

@@ -83,9 +83,15 @@ impl Table {
     }
 
     /// `host` is normalized; `path` is as the client sent it, without the query.
-    pub fn find<'t, 'p>(&'t self, host: &str, path: &'p str, headers: &HeaderMap) -> Result<Option<Match<'t, 'p>>, AmbiguousPath> {
+    pub fn find<'t, 'p>(
+        &'t self,
+        host: &str,
+        path: &'p str,
+        headers: &HeaderMap,
+    ) -> Result<Option<Match<'t, 'p>>, AmbiguousPath> {
         let select = |path: &[u8]| {
-            let entry = self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
+            let entry =
+                self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
             let mut statics = entry.route.static_routes.iter();
             Some((entry, statics.position(|one| one.rules.iter().any(|rule| rule.matches(host, path, headers)))))
         };
@@ -118,7 +124,9 @@ impl Table {
         if !self.wildcards.is_unused() {
             for (labels, (dot, _)) in host.match_indices('.').enumerate().filter(|(_, (dot, _))| *dot > 0) {
                 let mut choose = |entry: &'t Entry| (labels == 0 || !entry.one_label) && choose(entry);
-                if let Some(found) = self.wildcards.get(&host[dot + 1..]).and_then(|root| root.search(rest, true, &mut choose)) {
+                if let Some(found) =
+                    self.wildcards.get(&host[dot + 1..]).and_then(|root| root.search(rest, true, &mut choose))
+                {
                     return Some(found);
                 }
             }
@@ -132,11 +140,15 @@ impl Table {
         let mut candidates: Vec<Candidate<'t>> = Vec::new();
         self.search(host, &path, |entry| {
             let rule = entry.rule();
-            let best_host = rule.hosts().iter().filter(|pattern| pattern.matches(host)).max_by_key(|pattern| host_rank(pattern));
-            let best_path = rule.paths().iter().filter(|pattern| pattern.matches(&path)).max_by_key(|pattern| path_rank(pattern));
-            let is_new = !candidates.iter().any(|seen| Arc::ptr_eq(seen.route, &entry.route) && seen.rule == entry.rule);
+            let best_host =
+                rule.hosts().iter().filter(|pattern| pattern.matches(host)).max_by_key(|pattern| host_rank(pattern));
+            let best_path =
+                rule.paths().iter().filter(|pattern| pattern.matches(&path)).max_by_key(|pattern| path_rank(pattern));
+            let is_new =
+                !candidates.iter().any(|seen| Arc::ptr_eq(seen.route, &entry.route) && seen.rule == entry.rule);
             if let (Some(host), Some(path), true) = (best_host, best_path, is_new) {
-                let mut candidate = Candidate { route: &entry.route, rule: entry.rule, host, path, verdict: Verdict::Wins };
+                let mut candidate =
+                    Candidate { route: &entry.route, rule: entry.rule, host, path, verdict: Verdict::Wins };
                 if let Some(header) = missing_header(entry, headers) {
                     candidate.verdict = Verdict::HeaderMissing(header);
                 } else if let Some(winner) = candidates.iter().find(|seen| seen.verdict == Verdict::Wins) {
@@ -160,7 +172,11 @@ impl Table {
                 taker = Some(earlier.find(|entry| {
                     (entry.kind == path.kind() || !matches!(entry.kind, PathKind::Exact { .. }))
                         && (!entry.one_label || matches!(host, HostPattern::OneLabel(_)))
-                        && entry.rule().headers().iter().all(|theirs| own.headers().iter().any(|ours| theirs.is_implied_by(ours)))
+                        && entry
+                            .rule()
+                            .headers()
+                            .iter()
+                            .all(|theirs| own.headers().iter().any(|ours| theirs.is_implied_by(ours)))
                 })?);
             }
         }
@@ -169,7 +185,10 @@ impl Table {
 
     /// The routes that share a host and path with `route`: those whose shadowing a change to it can alter.
     pub fn rivals<'t>(&'t self, route: &'t Route) -> impl Iterator<Item = &'t Arc<Route>> {
-        let places = route.rules.iter().flat_map(|rule| rule.hosts().iter().flat_map(|host| rule.paths().iter().map(move |path| (host, path))));
+        let places = route
+            .rules
+            .iter()
+            .flat_map(|rule| rule.hosts().iter().flat_map(|host| rule.paths().iter().map(move |path| (host, path))));
         places.flat_map(|(host, path)| self.rivals_at(host, path)).map(|entry| &entry.route)
     }
 
@@ -188,7 +207,9 @@ impl Table {
         for root in self.exact.nodes().chain(self.wildcards.nodes()).chain([&*self.catch_all]) {
             root.visit(&mut |entry| routes.push(Arc::clone(&entry.route)));
         }
-        routes.sort_unstable_by(|a, b| (&a.id, a.counts.key(), Arc::as_ptr(a)).cmp(&(&b.id, b.counts.key(), Arc::as_ptr(b))));
+        routes.sort_unstable_by(|a, b| {
+            (&a.id, a.counts.key(), Arc::as_ptr(a)).cmp(&(&b.id, b.counts.key(), Arc::as_ptr(b)))
+        });
         routes.dedup_by(|a, b| Arc::ptr_eq(a, b));
         routes
     }

@@ -46,7 +46,14 @@ impl Entry {
             PathKind::LastResort => 2,
         };
         let with_values = headers.iter().filter(|header| header.value.is_some()).count();
-        (kind, Reverse((headers.len(), with_values)), self.route.created, Reverse((&id.namespace, &id.name)), id.kind, self.rule)
+        (
+            kind,
+            Reverse((headers.len(), with_values)),
+            self.route.created,
+            Reverse((&id.namespace, &id.name)),
+            id.kind,
+            self.rule,
+        )
     }
 }
 
@@ -60,7 +67,8 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn insert(&mut self, path: &PathPattern, entry: Entry) {
-        let node = path.segments().fold(self, |node, segment| Arc::make_mut(node.children.entry(segment.into()).or_default()));
+        let node =
+            path.segments().fold(self, |node, segment| Arc::make_mut(node.children.entry(segment.into()).or_default()));
         let place = node.entries.partition_point(|other| other.precedence() <= entry.precedence());
         if node.entries.is_empty() {
             node.entries.reserve_exact(1);
@@ -90,7 +98,12 @@ impl Node {
 
     /// Offers the entries whose path matches, best first, until `choose` takes one.
     /// `rest` is what follows this node's segment and its slash; `None` if no slash follows.
-    pub(super) fn search<'t>(&'t self, rest: Option<&[u8]>, is_root: bool, choose: &mut impl FnMut(&'t Entry) -> bool) -> Option<&'t Entry> {
+    pub(super) fn search<'t>(
+        &'t self,
+        rest: Option<&[u8]>,
+        is_root: bool,
+        choose: &mut impl FnMut(&'t Entry) -> bool,
+    ) -> Option<&'t Entry> {
         if let Some(rest) = rest
             && !self.children.is_empty()
         {

@@ -103,9 +103,11 @@ impl Backend {
             return;
         }
         let (old, now) = (self.state.load_full(), Moment::now());
-        let pods = endpoints.pods.iter().map(|&address| match old.pods.binary_search_by_key(&Some(address), |peer| pod_address(peer)) {
-            Ok(index) => Arc::clone(&old.pods[index]),
-            Err(_) => Peer::new(Address::Pod(address), &self.line, now),
+        let pods = endpoints.pods.iter().map(|&address| {
+            match old.pods.binary_search_by_key(&Some(address), |peer| pod_address(peer)) {
+                Ok(index) => Arc::clone(&old.pods[index]),
+                Err(_) => Peer::new(Address::Pod(address), &self.line, now),
+            }
         });
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
@@ -123,7 +125,8 @@ impl Backend {
             nap: if falls_asleep { Nap::default() } else { old.nap.clone() },
         }));
         self.line.changed.notify_waiters();
-        let is_gone = |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
+        let is_gone =
+            |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
         for peer in old.pods.iter().filter(is_gone).chain(&old.service) {
             peer.retire();
         }
