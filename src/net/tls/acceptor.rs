@@ -7,8 +7,8 @@ use rustls::{
     RootCertStore, ServerConfig,
     pki_types::{CertificateDer, UnixTime},
     server::{
-        ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCert,
-        WebPkiClientVerifier, danger::ClientCertVerifier,
+        ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCert, WebPkiClientVerifier,
+        danger::ClientCertVerifier,
     },
     sign::CertifiedKey,
 };
@@ -28,16 +28,9 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub(super) fn new(tls: Tls, hosts: Arc<ArcSwap<Hosts>>) -> Result<Self, Error> {
-        let ticketer = rustls::crypto::ring::Ticketer::new().map_err(|error| {
-            Error(format!(
-                "cannot make a key for TLS session tickets: {error}"
-            ))
-        })?;
-        Ok(Self {
-            tls,
-            hosts,
-            ticketer,
-        })
+        let ticketer = rustls::crypto::ring::Ticketer::new()
+            .map_err(|error| Error(format!("cannot make a key for TLS session tickets: {error}")))?;
+        Ok(Self { tls, hosts, ticketer })
     }
 
     /// Runs a handshake with the settings of the host that the client names. The caller sets the deadline.
@@ -53,17 +46,10 @@ impl Acceptor {
 
         let connection = stream.get_ref().1;
         let chain = connection.peer_certificates().unwrap_or_default();
-        let authorities = host
-            .client_auth
-            .as_ref()
-            .map_or(&[][..], |auth| &auth.authorities);
+        let authorities = host.client_auth.as_ref().map_or(&[][..], |auth| &auth.authorities);
         // The handshake has shown that one of them vouches for the chain; with several, not which.
-        let vouches =
-            |roots| !chain.is_empty() && (authorities.len() == 1 || self.vouches(roots, chain));
-        let verdicts = authorities
-            .iter()
-            .map(|roots| (*roots.digest(), vouches(roots)))
-            .collect();
+        let vouches = |roots| !chain.is_empty() && (authorities.len() == 1 || self.vouches(roots, chain));
+        let verdicts = authorities.iter().map(|roots| (*roots.digest(), vouches(roots))).collect();
         let session = Session::new(connection, verdicts);
         Ok((stream, session))
     }
@@ -82,11 +68,7 @@ impl Acceptor {
         (host, certificate)
     }
 
-    fn configure(
-        &self,
-        host: &HostTls,
-        certificate: Option<&Identity>,
-    ) -> io::Result<ServerConfig> {
+    fn configure(&self, host: &HostTls, certificate: Option<&Identity>) -> io::Result<ServerConfig> {
         let protocol = &self.tls.0.protocol;
         let verifier = match &host.client_auth {
             Some(auth) => self.verifier(&auth.authorities, auth.required)?,
@@ -94,13 +76,9 @@ impl Acceptor {
         };
         let mut config = ServerConfig::builder_with_provider(protocol.provider.clone())
             .with_protocol_versions(&protocol.versions(host.min_version))
-            .map_err(|_| {
-                io::Error::other("the host's lowest TLS version is above the highest allowed")
-            })?
+            .map_err(|_| io::Error::other("the host's lowest TLS version is above the highest allowed"))?
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(Arc::new(Chosen(
-                certificate.map(|identity| identity.key().clone()),
-            )));
+            .with_cert_resolver(Arc::new(Chosen(certificate.map(|identity| identity.key().clone()))));
 
         config.session_storage = Arc::new(NoServerSessionStorage {});
         // A resumed handshake checks no certificate, so hosts that ask for one neither issue nor take tickets.
@@ -110,38 +88,19 @@ impl Acceptor {
             config.send_tls13_tickets = 0;
         }
         let protocols: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
-        config.alpn_protocols = protocols[usize::from(host.disable_http2)..]
-            .iter()
-            .map(|name| name.to_vec())
-            .collect();
+        config.alpn_protocols = protocols[usize::from(host.disable_http2)..].iter().map(|name| name.to_vec()).collect();
         Ok(config)
     }
 
-    fn verifier(
-        &self,
-        authorities: &[Roots],
-        required: bool,
-    ) -> io::Result<Arc<dyn ClientCertVerifier>> {
+    fn verifier(&self, authorities: &[Roots], required: bool) -> io::Result<Arc<dyn ClientCertVerifier>> {
         let store = match authorities {
             [only] => only.store().clone(),
-            several => Arc::new(
-                several
-                    .iter()
-                    .flat_map(|roots| roots.store().roots.clone())
-                    .collect::<RootCertStore>(),
-            ),
+            several => {
+                Arc::new(several.iter().flat_map(|roots| roots.store().roots.clone()).collect::<RootCertStore>())
+            }
         };
-        let builder = WebPkiClientVerifier::builder_with_provider(
-            store,
-            self.tls.0.protocol.provider.clone(),
-        );
-        if required {
-            builder
-        } else {
-            builder.allow_unauthenticated()
-        }
-        .build()
-        .map_err(io::Error::other)
+        let builder = WebPkiClientVerifier::builder_with_provider(store, self.tls.0.protocol.provider.clone());
+        if required { builder } else { builder.allow_unauthenticated() }.build().map_err(io::Error::other)
     }
 
     fn vouches(&self, roots: &Roots, chain: &[CertificateDer<'_>]) -> bool {
@@ -149,11 +108,7 @@ impl Acceptor {
             return false;
         };
         self.verifier(std::slice::from_ref(roots), true)
-            .is_ok_and(|verifier| {
-                verifier
-                    .verify_client_cert(leaf, rest, UnixTime::now())
-                    .is_ok()
-            })
+            .is_ok_and(|verifier| verifier.verify_client_cert(leaf, rest, UnixTime::now()).is_ok())
     }
 }
 

@@ -45,23 +45,14 @@ pub struct BackendTls {
 
 impl BackendTls {
     /// `roots` replace the process's trust and are always checked. `client` is the only certificate offered.
-    pub fn new(
-        roots: Option<Roots>,
-        server_name: Option<&str>,
-        client: Option<Identity>,
-    ) -> Result<Self, Error> {
+    pub fn new(roots: Option<Roots>, server_name: Option<&str>, client: Option<Identity>) -> Result<Self, Error> {
         let digest = material::digest([
             roots.as_ref().map_or(&[][..], |roots| roots.digest()),
             server_name.unwrap_or_default().as_bytes(),
             client.as_ref().map_or(&[][..], |client| client.digest()),
         ]);
         let id = u64::from_le_bytes(std::array::from_fn(|index| digest[index]));
-        Ok(Self {
-            roots,
-            server_name: server_name.map(parse_name).transpose()?,
-            client,
-            id,
-        })
+        Ok(Self { roots, server_name: server_name.map(parse_name).transpose()?, client, id })
     }
 
     /// Equal for equal settings, so that connections made under others are never reused.
@@ -71,8 +62,7 @@ impl BackendTls {
 }
 
 fn parse_name(name: &str) -> Result<ServerName<'static>, Error> {
-    ServerName::try_from(name.to_owned())
-        .map_err(|_| Error(format!("{name:?} is not a DNS name or an IP address")))
+    ServerName::try_from(name.to_owned()).map_err(|_| Error(format!("{name:?} is not a DNS name or an IP address")))
 }
 
 /// Starts TLS to backends. Cheap to clone.
@@ -103,11 +93,7 @@ impl Connector {
         TlsConnector::from(Arc::new(config)).connect(name, io).await
     }
 
-    fn configure(
-        &self,
-        alpn: Alpn,
-        custom: Option<&BackendTls>,
-    ) -> Result<ClientConfig, rustls::Error> {
+    fn configure(&self, alpn: Alpn, custom: Option<&BackendTls>) -> Result<ClientConfig, rustls::Error> {
         let shared = &self.0.0;
         let files = shared.files.load();
         let trust = match custom.and_then(|custom| custom.roots.clone()) {
@@ -120,10 +106,7 @@ impl Connector {
             None => Offer::FirstAccepted(files.identities().cloned().collect()),
         };
         let provider = &shared.protocol.provider;
-        let verifier = Verifier {
-            trust,
-            algorithms: provider.signature_verification_algorithms,
-        };
+        let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
         let mut config = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&shared.protocol.versions(None))?
             .dangerous()
@@ -167,13 +150,7 @@ impl ServerCertVerifier for Verifier {
         };
         let parsed = ParsedCertificate::try_from(leaf)?;
         let signed_by = |roots: &Roots| {
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots.store(),
-                intermediates,
-                now,
-                self.algorithms.all,
-            )
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots.store(), intermediates, now, self.algorithms.all)
         };
         if roots.contains(leaf) {
             // As Go does. webpki would refuse the usual self-signed certificate, which says that it is a CA.
@@ -233,14 +210,12 @@ enum Offer {
 impl ResolvesClientCert for Offer {
     fn resolve(&self, issuers: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         let listed = |der: &CertificateDer<'_>| {
-            material::parse(der)
-                .is_some_and(|certificate| issuers.contains(&certificate.issuer().as_raw()))
+            material::parse(der).is_some_and(|certificate| issuers.contains(&certificate.issuer().as_raw()))
         };
         match self {
             Self::Always(identity) => identity.as_ref().map(Identity::key),
             Self::FirstAccepted(identities) => identities.iter().map(Identity::key).find(|key| {
-                key.key.choose_scheme(schemes).is_some()
-                    && (issuers.is_empty() || key.cert.iter().any(listed))
+                key.key.choose_scheme(schemes).is_some() && (issuers.is_empty() || key.cert.iter().any(listed))
             }),
         }
         .cloned()

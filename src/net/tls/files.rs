@@ -29,10 +29,7 @@ impl Files {
     pub fn load(options: &Options) -> Result<Self, Error> {
         let listing = Listing::new(options);
         if let Some((dir, error)) = listing.unreadable.first() {
-            return Err(Error(format!(
-                "cannot read the certificate folder {}: {error}",
-                dir.display()
-            )));
+            return Err(Error(format!("cannot read the certificate folder {}: {error}", dir.display())));
         }
         let default = read_default(options.default_pair.as_ref())?;
         Ok(Self::read(listing, default, None))
@@ -53,10 +50,7 @@ impl Files {
 
     /// The certificate that has `name`, exactly or else by a wildcard.
     pub fn find(&self, name: &str) -> Option<&Identity> {
-        self.by_name.get(name).or_else(|| {
-            self.by_name
-                .get(format!("*.{}", name.split_once('.')?.1).as_str())
-        })
+        self.by_name.get(name).or_else(|| self.by_name.get(format!("*.{}", name.split_once('.')?.1).as_str()))
     }
 
     pub fn identities(&self) -> impl Iterator<Item = &Identity> {
@@ -68,24 +62,17 @@ impl Files {
         let mut store = BTreeMap::new();
         for (certificate, key) in pairs {
             let identity = read_pair(certificate, key)
-                .inspect_err(
-                    |error| tracing::warn!(%error, "a certificate in the store is unusable"),
-                )
+                .inspect_err(|error| tracing::warn!(%error, "a certificate in the store is unusable"))
                 .ok()
                 .or_else(|| last?.store.get(certificate).cloned());
             store.extend(identity.map(|identity| (certificate.to_owned(), identity)));
         }
 
         let mut authorities = BTreeMap::new();
-        for path in lone
-            .into_iter()
-            .chain(listing.authorities.iter().map(PathBuf::as_path))
-        {
+        for path in lone.into_iter().chain(listing.authorities.iter().map(PathBuf::as_path)) {
             let found = read(path)
                 .and_then(|pem| material::certificates(&pem))
-                .inspect_err(
-                    |error| tracing::warn!(file = %path.display(), %error, "not a CA file"),
-                )
+                .inspect_err(|error| tracing::warn!(file = %path.display(), %error, "not a CA file"))
                 .ok()
                 .or_else(|| last?.authorities.get(path).cloned());
             authorities.extend(found.map(|found| (path.to_owned(), found)));
@@ -103,30 +90,16 @@ impl Files {
         let mut by_expiry: Vec<_> = store.values().collect();
         by_expiry.sort_by_key(|identity| identity.not_after());
         let identities = || default.iter().chain(by_expiry.iter().copied());
-        let by_name = identities()
-            .flat_map(|identity| identity.names().map(|name| (name.into(), identity.clone())))
-            .collect();
+        let by_name =
+            identities().flat_map(|identity| identity.names().map(|name| (name.into(), identity.clone()))).collect();
         let chains = identities().flat_map(|identity| &identity.key().cert);
         let roots = Roots::lenient(chains.chain(authorities.values().flatten()));
-        Self {
-            default,
-            store,
-            authorities,
-            by_name,
-            roots,
-            stamps: listing.stamps,
-        }
+        Self { default, store, authorities, by_name, roots, stamps: listing.stamps }
     }
 }
 
-fn under<'a, T: Clone>(
-    files: &'a BTreeMap<PathBuf, T>,
-    dir: &'a Path,
-) -> impl Iterator<Item = (PathBuf, T)> + 'a {
-    files
-        .iter()
-        .filter(move |(path, _)| path.starts_with(dir))
-        .map(|(path, value)| (path.clone(), value.clone()))
+fn under<'a, T: Clone>(files: &'a BTreeMap<PathBuf, T>, dir: &'a Path) -> impl Iterator<Item = (PathBuf, T)> + 'a {
+    files.iter().filter(move |(path, _)| path.starts_with(dir)).map(|(path, value)| (path.clone(), value.clone()))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
@@ -134,13 +107,8 @@ fn read(path: &Path) -> Result<Vec<u8>, Error> {
 }
 
 fn read_pair(certificate: &Path, key: &Path) -> Result<Identity, Error> {
-    Identity::from_pem(&read(certificate)?, &read(key)?).map_err(|error| {
-        Error(format!(
-            "{} with {}: {error}",
-            certificate.display(),
-            key.display()
-        ))
-    })
+    Identity::from_pem(&read(certificate)?, &read(key)?)
+        .map_err(|error| Error(format!("{} with {}: {error}", certificate.display(), key.display())))
 }
 
 fn read_default(pair: Option<&DefaultPair>) -> Result<Option<Identity>, Error> {
@@ -153,9 +121,7 @@ fn read_default(pair: Option<&DefaultPair>) -> Result<Option<Identity>, Error> {
 fn pair_up(paths: &[PathBuf]) -> (Vec<(&Path, &Path)>, Vec<&Path>) {
     fn stem<'a>(path: &'a Path, suffixes: [&str; 2]) -> Option<&'a [u8]> {
         let path = path.as_os_str().as_encoded_bytes();
-        suffixes
-            .iter()
-            .find_map(|suffix| path.strip_suffix(suffix.as_bytes()))
+        suffixes.iter().find_map(|suffix| path.strip_suffix(suffix.as_bytes()))
     }
     let mut keys = HashMap::new();
     let mut certificates = Vec::new();
@@ -192,27 +158,16 @@ impl Listing {
         let mut unreadable = Vec::new();
         let store = walk(&options.store_dirs, &mut unreadable);
         let authorities = walk(&options.ca_dirs, &mut unreadable);
-        let default = options
-            .default_pair
-            .iter()
-            .flat_map(|pair| [&pair.certificate, &pair.key]);
+        let default = options.default_pair.iter().flat_map(|pair| [&pair.certificate, &pair.key]);
         let stamps = default
             .chain(&store)
             .chain(&authorities)
             .map(|path| {
                 let file = fs::metadata(path).ok();
-                (
-                    path.clone(),
-                    file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())),
-                )
+                (path.clone(), file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
             })
             .collect();
-        Self {
-            store,
-            authorities,
-            unreadable,
-            stamps,
-        }
+        Self { store, authorities, unreadable, stamps }
     }
 }
 
@@ -233,9 +188,7 @@ fn walk(dirs: &[PathBuf], unreadable: &mut Vec<(PathBuf, io::Error)>) -> Vec<Pat
             }
         };
         // The kubelet keeps a volume's real files under `..data` and `..TIMESTAMP`, and links to them.
-        let visible = entries
-            .flatten()
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".."));
+        let visible = entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".."));
         for path in visible.map(|entry| entry.path()) {
             if path.is_dir() {
                 pending.push(path);

@@ -27,18 +27,12 @@ pub struct ClientAuth {
 impl ClientAuth {
     /// Clients must present a certificate from `roots`.
     pub fn require(roots: Roots) -> Self {
-        Self {
-            authorities: vec![roots],
-            required: true,
-        }
+        Self { authorities: vec![roots], required: true }
     }
 
     /// Clients may present a certificate from `roots`, or none.
     pub fn optional(roots: Roots) -> Self {
-        Self {
-            authorities: vec![roots],
-            required: false,
-        }
+        Self { authorities: vec![roots], required: false }
     }
 
     pub fn is_required(&self) -> bool {
@@ -70,19 +64,13 @@ impl HostTls {
             host.min_version = host.min_version.min(route.min_version);
             host.disable_http2 |= route.disable_http2;
             let required = host.requires_certificate() && route.requires_certificate();
-            let mut authorities = host
-                .client_auth
-                .map(|auth| auth.authorities)
-                .unwrap_or_default();
+            let mut authorities = host.client_auth.map(|auth| auth.authorities).unwrap_or_default();
             for roots in route.client_auth.iter().flat_map(|auth| &auth.authorities) {
                 if !authorities.contains(roots) {
                     authorities.push(roots.clone());
                 }
             }
-            host.client_auth = (!authorities.is_empty()).then_some(ClientAuth {
-                authorities,
-                required,
-            });
+            host.client_auth = (!authorities.is_empty()).then_some(ClientAuth { authorities, required });
         }
         host
     }
@@ -91,11 +79,7 @@ impl HostTls {
     /// this route's CA vouches for it.
     ///
     /// Only what the handshake established counts. The name that the client asked for plays no part.
-    pub fn admit<'a>(
-        &self,
-        session: Option<&'a Session>,
-        http2: bool,
-    ) -> Result<Option<&'a HeaderValue>, Unmet> {
+    pub fn admit<'a>(&self, session: Option<&'a Session>, http2: bool) -> Result<Option<&'a HeaderValue>, Unmet> {
         if session.is_none() && (self.requires_certificate() || self.min_version.is_some()) {
             return Err(Unmet::Plain);
         }
@@ -116,17 +100,11 @@ impl HostTls {
                 return Ok(Some(identity));
             }
         }
-        if auth.required {
-            Err(Unmet::NoCertificate)
-        } else {
-            Ok(None)
-        }
+        if auth.required { Err(Unmet::NoCertificate) } else { Ok(None) }
     }
 
     fn requires_certificate(&self) -> bool {
-        self.client_auth
-            .as_ref()
-            .is_some_and(ClientAuth::is_required)
+        self.client_auth.as_ref().is_some_and(ClientAuth::is_required)
     }
 }
 

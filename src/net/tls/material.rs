@@ -47,9 +47,7 @@ impl Identity {
         let leaf = leaf.ok_or_else(|| Error("the certificate is not valid X.509".into()))?;
         let names = alternative_names(&leaf)
             .filter_map(|name| match name {
-                GeneralName::DNSName(name) => {
-                    Some(name.trim_end_matches('.').to_ascii_lowercase().into())
-                }
+                GeneralName::DNSName(name) => Some(name.trim_end_matches('.').to_ascii_lowercase().into()),
                 _ => None,
             })
             .collect();
@@ -59,19 +57,11 @@ impl Identity {
         let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(|_| {
             let encrypted = key.windows(9).any(|word| word == b"ENCRYPTED");
             Error(
-                if encrypted {
-                    "the private key is encrypted"
-                } else {
-                    "no private key in PEM form was found"
-                }
-                .into(),
+                if encrypted { "the private key is encrypted" } else { "no private key in PEM form was found" }.into(),
             )
         })?;
         let key = rustls::crypto::ring::sign::any_supported_type(&key).map_err(|_| {
-            Error(
-                "the private key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"
-                    .into(),
-            )
+            Error("the private key is not RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519".into())
         })?;
         let key = CertifiedKey::new(chain, key);
         key.keys_match().map_err(|error| match error {
@@ -80,12 +70,7 @@ impl Identity {
             }
             other => Error(format!("the certificate cannot be used: {other}")),
         })?;
-        Ok(Self(Arc::new(IdentityInner {
-            key: Arc::new(key),
-            names,
-            not_after,
-            digest,
-        })))
+        Ok(Self(Arc::new(IdentityInner { key: Arc::new(key), names, not_after, digest })))
     }
 
     /// The leaf's DNS names, in lower case.
@@ -117,9 +102,7 @@ impl Eq for Identity {}
 
 impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Identity")
-            .field("names", &self.0.names)
-            .finish_non_exhaustive()
+        f.debug_struct("Identity").field("names", &self.0.names).finish_non_exhaustive()
     }
 }
 
@@ -146,25 +129,15 @@ impl Roots {
     }
 
     /// Skips what cannot be parsed, as system bundles need.
-    pub(super) fn lenient<'a>(
-        certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>,
-    ) -> Self {
+    pub(super) fn lenient<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> Self {
         let mut store = RootCertStore::empty();
         let mut members: Box<[Digest]> = certificates
             .into_iter()
-            .filter(|certificate| {
-                store
-                    .add(CertificateDer::from(certificate.as_ref()))
-                    .is_ok()
-            })
+            .filter(|certificate| store.add(CertificateDer::from(certificate.as_ref())).is_ok())
             .map(|certificate| digest([certificate]))
             .collect();
         members.sort_unstable();
-        Self(Arc::new(RootsInner {
-            store: Arc::new(store),
-            digest: digest(&members),
-            members,
-        }))
+        Self(Arc::new(RootsInner { store: Arc::new(store), digest: digest(&members), members }))
     }
 
     pub(super) fn store(&self) -> &Arc<RootCertStore> {
@@ -199,25 +172,17 @@ pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, E
     match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(Error("no certificate in PEM form was found".into())),
         Ok(found) => Ok(found),
-        Err(_) => Err(Error(
-            "the certificate's PEM text is damaged or cut short".into(),
-        )),
+        Err(_) => Err(Error("the certificate's PEM text is damaged or cut short".into())),
     }
 }
 
 pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
-    X509Certificate::from_der(der)
-        .ok()
-        .map(|(_, certificate)| certificate)
+    X509Certificate::from_der(der).ok().map(|(_, certificate)| certificate)
 }
 
-pub(super) fn alternative_names<'a>(
-    certificate: &'a X509Certificate<'a>,
-) -> impl Iterator<Item = &'a GeneralName<'a>> {
+pub(super) fn alternative_names<'a>(certificate: &'a X509Certificate<'a>) -> impl Iterator<Item = &'a GeneralName<'a>> {
     let extension = certificate.subject_alternative_name().ok().flatten();
-    extension
-        .into_iter()
-        .flat_map(|extension| &extension.value.general_names)
+    extension.into_iter().flat_map(|extension| &extension.value.general_names)
 }
 
 fn without_bom(text: &[u8]) -> &[u8] {

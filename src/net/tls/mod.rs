@@ -78,11 +78,7 @@ impl Tls {
     pub fn load(options: Options) -> Result<Self, Error> {
         let protocol = Protocol::new(&options)?;
         let files = ArcSwap::from_pointee(Files::load(&options)?);
-        Ok(Self(Arc::new(Shared {
-            options,
-            protocol,
-            files,
-        })))
+        Ok(Self(Arc::new(Shared { options, protocol, files })))
     }
 
     /// The server side, which follows `hosts` as it is swapped.
@@ -98,10 +94,7 @@ impl Tls {
     /// Follows changes to the files for ever. It does blocking I/O, so keep it off the workers.
     pub async fn watch(self) {
         let options = &self.0.options;
-        if options.default_pair.is_none()
-            && options.store_dirs.is_empty()
-            && options.ca_dirs.is_empty()
-        {
+        if options.default_pair.is_none() && options.store_dirs.is_empty() && options.ca_dirs.is_empty() {
             return std::future::pending().await;
         }
         loop {

@@ -13,10 +13,7 @@ use rustls::{
 use super::{Error, Options};
 
 /// The cryptography behind all TLS in the process.
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is small and simple to build"
-)]
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and simple to build")]
 pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -66,18 +63,9 @@ impl FromStr for CipherSuite {
             };
         }
         let known = [
-            (
-                "TLS_AES_128_GCM_SHA256",
-                Some(suite::TLS13_AES_128_GCM_SHA256),
-            ),
-            (
-                "TLS_AES_256_GCM_SHA384",
-                Some(suite::TLS13_AES_256_GCM_SHA384),
-            ),
-            (
-                "TLS_CHACHA20_POLY1305_SHA256",
-                Some(suite::TLS13_CHACHA20_POLY1305_SHA256),
-            ),
+            ("TLS_AES_128_GCM_SHA256", Some(suite::TLS13_AES_128_GCM_SHA256)),
+            ("TLS_AES_256_GCM_SHA384", Some(suite::TLS13_AES_256_GCM_SHA384)),
+            ("TLS_CHACHA20_POLY1305_SHA256", Some(suite::TLS13_CHACHA20_POLY1305_SHA256)),
             named!(TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256),
             named!(TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384),
             named!(TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256),
@@ -123,14 +111,9 @@ impl FromStr for Curve {
 type Named<T> = (&'static str, Option<T>);
 
 fn look_up<T: Copy>(known: &[Named<T>], text: &str) -> Result<Named<T>, Error> {
-    let found = known
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     found.copied().ok_or_else(|| {
-        let usable: Vec<_> = known
-            .iter()
-            .filter_map(|(name, value)| value.map(|_| *name))
-            .collect();
+        let usable: Vec<_> = known.iter().filter_map(|(name, value)| value.map(|_| *name)).collect();
         Error(format!("expected any of {}", usable.join(", ")))
     })
 }
@@ -147,9 +130,7 @@ fn keep_available<T>(what: &str, asked: impl Iterator<Item = Named<T>>) -> Resul
     if !lacking.is_empty() {
         let names = lacking.join(", ");
         if kept.is_empty() {
-            return Err(Error(format!(
-                "none of the TLS {what} is supported: {names}"
-            )));
+            return Err(Error(format!("none of the TLS {what} is supported: {names}")));
         }
         tracing::warn!(%names, "ignoring TLS {what} that are not supported");
     }
@@ -168,59 +149,36 @@ impl Protocol {
         let mut min = options.min_version.unwrap_or(Version::Tls12);
         let max = options.max_version.unwrap_or(Version::Tls13);
         if min > max {
-            return Err(Error(format!(
-                "the lowest TLS version ({min}) is above the highest ({max})"
-            )));
+            return Err(Error(format!("the lowest TLS version ({min}) is above the highest ({max})")));
         }
 
         let mut provider = provider();
-        let suites = options
-            .cipher_suites
-            .iter()
-            .map(|suite| (suite.name, suite.available));
+        let suites = options.cipher_suites.iter().map(|suite| (suite.name, suite.available));
         let suites = keep_available("cipher suites", suites)?;
         if !suites.is_empty() {
-            provider
-                .cipher_suites
-                .retain(|suite| suite.tls13().is_some() || suites.contains(suite));
+            provider.cipher_suites.retain(|suite| suite.tls13().is_some() || suites.contains(suite));
         }
-        if provider
-            .cipher_suites
-            .iter()
-            .all(|suite| suite.tls13().is_some())
-        {
+        if provider.cipher_suites.iter().all(|suite| suite.tls13().is_some()) {
             if max == Version::Tls12 {
-                return Err(Error(
-                    "the highest TLS version is 1.2, but no cipher suite is for it".into(),
-                ));
+                return Err(Error("the highest TLS version is 1.2, but no cipher suite is for it".into()));
             }
             min = Version::Tls13;
         }
 
-        let curves = options
-            .curves
-            .iter()
-            .map(|curve| (curve.name, curve.available));
+        let curves = options.curves.iter().map(|curve| (curve.name, curve.available));
         provider.kx_groups = keep_available("curves", curves)?;
         if provider.kx_groups.is_empty() {
             provider.kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
         }
-        Ok(Self {
-            provider: Arc::new(provider),
-            min,
-            max,
-        })
+        Ok(Self { provider: Arc::new(provider), min, max })
     }
 
     /// The versions on offer, given a host's own lowest. None, if that is above the highest.
     pub fn versions(&self, lowest: Option<Version>) -> Vec<&'static SupportedProtocolVersion> {
         let allowed = lowest.map_or(self.min, |lowest| lowest.max(self.min))..=self.max;
-        [
-            (Version::Tls13, &rustls::version::TLS13),
-            (Version::Tls12, &rustls::version::TLS12),
-        ]
-        .into_iter()
-        .filter_map(|(version, supported)| allowed.contains(&version).then_some(supported))
-        .collect()
+        [(Version::Tls13, &rustls::version::TLS13), (Version::Tls12, &rustls::version::TLS12)]
+            .into_iter()
+            .filter_map(|(version, supported)| allowed.contains(&version).then_some(supported))
+            .collect()
     }
 }

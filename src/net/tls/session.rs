@@ -46,19 +46,11 @@ impl Session {
             Some(ProtocolVersion::TLSv1_3) => Version::Tls13,
             _ => Version::Tls12,
         };
-        let client = connection
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .and_then(Client::new);
+        let client = connection.peer_certificates().and_then(<[_]>::first).and_then(Client::new);
         Self {
             version,
             http2: connection.alpn_protocol() == Some(b"h2"),
-            auth: (!authorities.is_empty()).then(|| {
-                Arc::new(Auth {
-                    authorities,
-                    client,
-                })
-            }),
+            auth: (!authorities.is_empty()).then(|| Arc::new(Auth { authorities, client })),
         }
     }
 
@@ -79,30 +71,18 @@ impl Session {
     /// The client's identity, if `roots` vouch for it.
     pub(super) fn identity_under(&self, roots: &Roots) -> Result<Option<&HeaderValue>, Unmet> {
         let auth = self.auth.as_ref().ok_or(Unmet::OtherHandshake)?;
-        let asked = auth
-            .authorities
-            .iter()
-            .find(|(digest, _)| digest == roots.digest());
+        let asked = auth.authorities.iter().find(|(digest, _)| digest == roots.digest());
         let (_, vouches) = asked.ok_or(Unmet::OtherHandshake)?;
         match auth.client.as_ref().filter(|_| *vouches) {
             // A connection can outlast a short-lived certificate.
-            Some(client) if client.not_after < UnixTime::now().as_secs().cast_signed() => {
-                Err(Unmet::OtherHandshake)
-            }
+            Some(client) if client.not_after < UnixTime::now().as_secs().cast_signed() => Err(Unmet::OtherHandshake),
             client => Ok(client.map(|client| &client.identity)),
         }
     }
 }
 
 /// What could end a value early, or pass for another field.
-const SEPARATORS: &AsciiSet = &CONTROLS
-    .add(b'%')
-    .add(b'"')
-    .add(b'\\')
-    .add(b';')
-    .add(b',')
-    .add(b'=')
-    .add(b'+');
+const SEPARATORS: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\').add(b';').add(b',').add(b'=').add(b'+');
 
 impl Client {
     /// Describes the leaf in the form of Envoy's `x-forwarded-client-cert`.
@@ -120,17 +100,9 @@ impl Client {
                 GeneralName::RFC822Name(value) => ("Email", value),
                 _ => continue,
             };
-            write!(
-                text,
-                ";{field}={}",
-                percent_encode(value.as_bytes(), SEPARATORS)
-            )
-            .ok()?;
+            write!(text, ";{field}={}", percent_encode(value.as_bytes(), SEPARATORS)).ok()?;
         }
-        Some(Self {
-            identity: text.try_into().ok()?,
-            not_after: certificate.validity().not_after.timestamp(),
-        })
+        Some(Self { identity: text.try_into().ok()?, not_after: certificate.validity().not_after.timestamp() })
     }
 }
 
@@ -141,12 +113,8 @@ fn subject(certificate: &X509Certificate<'_>) -> String {
         .iter_attributes()
         .map(|attribute| {
             let kind = attribute.attr_type();
-            let kind = oid2abbrev(kind, oid_registry())
-                .map_or_else(|_| kind.to_id_string(), str::to_owned);
-            format!(
-                "{kind}={}",
-                percent_encode(attribute.as_slice(), SEPARATORS)
-            )
+            let kind = oid2abbrev(kind, oid_registry()).map_or_else(|_| kind.to_id_string(), str::to_owned);
+            format!("{kind}={}", percent_encode(attribute.as_slice(), SEPARATORS))
         })
         .collect();
     parts.reverse();

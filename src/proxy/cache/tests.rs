@@ -1,0 +1,1 @@
+//! The cache on a paused clock, with the test in the place of the proxy and the backend.
