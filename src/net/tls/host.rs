@@ -144,7 +144,8 @@ impl Hosts {
         self.exact.get(name)
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Arc<HostTls>> {
+    /// The settings for a normalized name.
+    pub fn find(&self, name: &str) -> Option<&Arc<HostTls>> {
         let mut suffixes = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
         self.exact(name)
             .or_else(|| self.one_label.get(name.split_once('.')?.1))
