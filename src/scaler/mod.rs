@@ -1,1 +1,3 @@
-//! KEDA's external scaler.
+//! KEDA's gRPC service, and the tracker of replicas' counts.
+
+pub mod wire;

@@ -1,0 +1,372 @@
+//! `/queue/stream`: pushes the counts to a scaler, in the format of [`wire`].
+//!
+//! Lines are made only when the connection has room, by comparing the counts with what this scaler
+//! was last told. So a slow scaler gets fewer lines, and nothing piles up for it.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokio::{
+    sync::{
+        OwnedSemaphorePermit, Semaphore,
+        broadcast::{self, error::RecvError},
+    },
+    time::{Interval, MissedTickBehavior},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::reply::{self, Reply};
+use crate::{
+    counts::{Moment, QUIET, Registry, RouteCounts},
+    scaler::wire::{self, Line, Report},
+};
+
+/// How often routes that are in use are looked at. A wake does not wait for it.
+const TICK: Duration = Duration::from_millis(250);
+/// How often all routes are, to find those that were added or removed.
+const FULL_PASS: Duration = Duration::from_secs(2);
+/// The most routes, and about the most bytes, that a wake can find ahead of it.
+const BATCH_ROUTES: usize = 256;
+const BATCH_BYTES: usize = 16 * 1024;
+/// Keeps a line far below [`wire::MAX_LINE`].
+const MAX_HISTORY: usize = 120;
+/// A scaler that is turned away polls instead.
+const MAX_STREAMS: usize = 32;
+
+/// Serves the streams. Cheap to clone.
+#[derive(Clone)]
+pub struct Feed {
+    registry: Arc<Registry>,
+    instance: u128,
+    room: Arc<Semaphore>,
+    closing: CancellationToken,
+}
+
+impl Feed {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        Self {
+            registry,
+            instance: fastrand::u128(..),
+            room: Arc::new(Semaphore::new(MAX_STREAMS)),
+            closing: CancellationToken::new(),
+        }
+    }
+
+    pub fn respond(&self) -> Reply {
+        let Ok(permit) = self.room.clone().try_acquire_owned() else {
+            return reply::text(StatusCode::SERVICE_UNAVAILABLE, "too many streams are open\n");
+        };
+        let chunks = futures_util::stream::unfold(Session::new(self, permit), async |mut session| {
+            Some((session.next_chunk().await?, session))
+        });
+        reply::stream(wire::CONTENT_TYPE, chunks)
+    }
+
+    /// Sends the last counts and a goodbye on every stream. Call it once the proxy has drained.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        let all = self.room.acquire_many(u32::try_from(MAX_STREAMS).unwrap_or(u32::MAX));
+        // A scaler that does not read must not hold up the exit.
+        let _ = tokio::time::timeout(wire::HEARTBEAT, all).await;
+        // The last chunk may have been taken and not yet written.
+        tokio::task::yield_now().await;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Snapshot,
+    Changes,
+    Farewell,
+    Ended,
+}
+
+/// What a scaler knows of a route.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Told {
+    total: u64,
+    wakes: u64,
+    in_flight: u32,
+    kept: bool,
+    cold: bool,
+}
+
+struct Session {
+    registry: Arc<Registry>,
+    closing: CancellationToken,
+    signals: broadcast::Receiver<Arc<RouteCounts>>,
+    ticks: Interval,
+    phase: Phase,
+    /// Has no entry for a route that was never used.
+    told: HashMap<Arc<str>, Told>,
+    /// Routes that can change without a signal, each with the time at which it was last in use.
+    watched: HashMap<Arc<str>, Moment>,
+    /// What is left of the present pass.
+    backlog: Vec<Arc<RouteCounts>>,
+    in_full_pass: bool,
+    last_full_pass: Moment,
+    last_chunk: Moment,
+    out: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Session {
+    fn new(feed: &Feed, permit: OwnedSemaphorePermit) -> Self {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut session = Self {
+            registry: feed.registry.clone(),
+            closing: feed.closing.clone(),
+            // Subscribed before the first pass, so that no wake falls between the two.
+            signals: feed.registry.subscribe(),
+            ticks,
+            phase: Phase::Snapshot,
+            told: HashMap::new(),
+            watched: HashMap::new(),
+            backlog: Vec::new(),
+            in_full_pass: false,
+            last_full_pass: Moment::LONG_AGO,
+            last_chunk: Moment::now(),
+            out: Vec::new(),
+            _permit: permit,
+        };
+        session.write(&Line::Hello { version: wire::VERSION, instance: format!("{:032x}", feed.instance) });
+        session.begin_full_pass();
+        session
+    }
+
+    async fn next_chunk(&mut self) -> Option<Bytes> {
+        while self.out.is_empty() {
+            let busy = self.in_full_pass || !self.backlog.is_empty();
+            let live = self.phase == Phase::Changes;
+            tokio::select! {
+                biased;
+                () = self.closing.cancelled(), if live => {
+                    self.phase = Phase::Farewell;
+                    self.begin_full_pass();
+                }
+                _ = self.ticks.tick(), if live && !busy => self.tick(),
+                signal = self.signals.recv(), if live => self.signalled(signal),
+                () = tokio::task::yield_now(), if busy => self.work(),
+                else => return None,
+            }
+        }
+        self.last_chunk = Moment::now();
+        Some(std::mem::take(&mut self.out).into())
+    }
+
+    fn signalled(&mut self, signal: Result<Arc<RouteCounts>, RecvError>) {
+        match signal {
+            Ok(counts) => self.look(&counts, Moment::now()),
+            Err(_) => self.last_full_pass = Moment::LONG_AGO,
+        }
+        // Signals that never cease must not keep a pass from ending.
+        if !self.signals.is_empty() && !self.backlog.is_empty() {
+            self.work();
+        }
+    }
+
+    fn tick(&mut self) {
+        let now = Moment::now();
+        if now + TICK >= self.last_chunk + wire::HEARTBEAT {
+            self.write(&Line::Heartbeat);
+        }
+        // The registry signals the first request after `QUIET`; the margin covers a late tick.
+        self.watched.retain(|_, used| now < *used + QUIET + FULL_PASS);
+        if now >= self.last_full_pass + FULL_PASS {
+            self.begin_full_pass();
+        } else {
+            self.backlog = self.watched.keys().filter_map(|key| self.registry.get(key)).collect();
+        }
+    }
+
+    fn begin_full_pass(&mut self) {
+        self.backlog = self.registry.all();
+        self.in_full_pass = true;
+        self.last_full_pass = Moment::now();
+    }
+
+    fn work(&mut self) {
+        let now = Moment::now();
+        for _ in 0..BATCH_ROUTES {
+            match self.backlog.pop() {
+                Some(counts) => self.look(&counts, now),
+                None => return self.end_pass(),
+            }
+            if self.out.len() >= BATCH_BYTES {
+                return;
+            }
+        }
+    }
+
+    fn end_pass(&mut self) {
+        self.backlog = Vec::new();
+        if !std::mem::take(&mut self.in_full_pass) {
+            return;
+        }
+        let gone = self.told.extract_if(|key, _| self.registry.get(key).is_none());
+        for key in gone.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.write(&Line::Removed { key });
+        }
+        match self.phase {
+            Phase::Snapshot => {
+                self.write(&Line::Synced);
+                self.phase = Phase::Changes;
+            }
+            Phase::Farewell => {
+                self.write(&Line::Goodbye);
+                self.phase = Phase::Ended;
+            }
+            Phase::Changes | Phase::Ended => {}
+        }
+    }
+
+    /// Writes a line for the route if the scaler's view of it is out of date.
+    fn look(&mut self, counts: &RouteCounts, now: Moment) {
+        let (key, seen) = (counts.key(), counts.snapshot(now));
+        let used = if seen.in_flight > 0 || seen.led || seen.waking { now } else { seen.last_began };
+        if now < used + QUIET {
+            self.watched.insert(key.clone(), used);
+        }
+        let news = Told {
+            total: seen.total,
+            wakes: seen.wakes_begun,
+            in_flight: seen.in_flight,
+            kept: seen.led,
+            cold: seen.waking,
+        };
+        let told = self.told.get(key).copied();
+        if told.map_or_else(|| news == Told::default() && !wire::is_service_key(key), |told| told == news) {
+            return;
+        }
+        self.told.insert(key.clone(), news);
+
+        let mut report = Report {
+            key: key.clone(),
+            in_flight: news.in_flight,
+            total: news.total,
+            kept: news.kept,
+            cold: news.cold,
+            ..Report::default()
+        };
+        if self.phase == Phase::Snapshot {
+            report.history = history(counts, now);
+            report.idle_ms = (seen.last_began != Moment::LONG_AGO).then(|| age_ms(seen.last_began, now));
+        } else {
+            let told = told.unwrap_or_default();
+            // The counts of a route that was deleted and made again start over.
+            report.added = news.total.checked_sub(told.total).unwrap_or(news.total);
+            report.wake = news.wakes != told.wakes && news.wakes > 0;
+        }
+        self.write(&Line::Route(report));
+    }
+
+    fn write(&mut self, line: &Line) {
+        // Strings and numbers going into memory: this cannot fail.
+        let _ = serde_json::to_writer(&mut self.out, line);
+        self.out.push(b'\n');
+    }
+}
+
+fn history(counts: &RouteCounts, now: Moment) -> Vec<(u64, u64, u64)> {
+    let buckets = counts.window_history(now);
+    let groups = buckets.rchunks(buckets.len().div_ceil(MAX_HISTORY).max(1));
+    let item = |group: &[(Moment, Moment, u32)]| {
+        let requests = group.iter().map(|bucket| u64::from(bucket.2)).sum();
+        Some((age_ms(group.first()?.0, now), age_ms(group.last()?.1, now), requests))
+    };
+    groups.filter_map(item).collect()
+}
+
+fn age_ms(moment: Moment, now: Moment) -> u64 {
+    u64::try_from(now.since(moment).as_millis()).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt as _;
+    use http_body_util::BodyExt as _;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::counts::{InFlight, Nap, WakeCause, WindowSpec};
+
+    fn request(counts: &Arc<RouteCounts>) -> InFlight {
+        counts.begin(Moment::now(), true, || ([127, 0, 0, 1].into(), b""))
+    }
+
+    async fn chunk(reply: &mut Reply) -> Vec<Line> {
+        let data = reply.frame().await.unwrap().unwrap().into_data().unwrap();
+        serde_json::Deserializer::from_slice(&data).into_iter().map(Result::unwrap).collect()
+    }
+
+    async fn synced(feed: &Feed) -> (Reply, Vec<Line>) {
+        let (mut reply, mut lines) = (feed.respond(), Vec::new());
+        while lines.last() != Some(&Line::Synced) {
+            lines.extend(chunk(&mut reply).await);
+        }
+        (reply, lines)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn idle_routes_cost_only_heartbeats_and_a_wake_waits_for_no_timer() {
+        let registry = Arc::new(Registry::new(true));
+        let routes: Vec<_> = (0..2000).map(|index| registry.counts(&format!("a/{index}"))).collect();
+        let (mut reply, opening) = synced(&Feed::new(registry)).await;
+        assert_eq!(opening.len(), 2);
+        for _ in 0..20 {
+            let since = Instant::now();
+            assert_eq!(chunk(&mut reply).await, [Line::Heartbeat]);
+            assert!((2 * TICK..=wire::HEARTBEAT).contains(&since.elapsed()));
+        }
+
+        let _held = request(&routes[7]);
+        let cause = || WakeCause::of(&http::Request::new(()).into_parts().0);
+        routes[7].demand(Moment::now(), &Nap::default(), cause);
+        let wake =
+            Report { key: "a/7".into(), in_flight: 1, total: 1, added: 1, cold: true, wake: true, ..Report::default() };
+        assert_eq!(chunk(&mut reply).now_or_never().unwrap(), [Line::Route(wake)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_scaler_that_falls_behind_misses_no_request() {
+        let registry = Arc::new(Registry::new(true));
+        let (mut reply, _) = synced(&Feed::new(registry.clone())).await;
+        for index in 0..3000 {
+            drop(request(&registry.counts(&format!("a/{index}"))));
+        }
+        let (mut added, started) = (0, Instant::now());
+        while started.elapsed() < FULL_PASS / 2 {
+            for line in chunk(&mut reply).await {
+                added += if let Line::Route(report) = line { report.added } else { 0 };
+            }
+        }
+        assert_eq!(added, 3000);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_history_is_shortened_without_loss() {
+        let registry = Arc::new(Registry::new(true));
+        let counts = registry.counts("a/b");
+        counts.configure(WindowSpec::new(Duration::from_secs(1000), Duration::from_secs(1)).unwrap(), true);
+        for _ in 0..900 {
+            drop(request(&counts));
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        let (_, lines) = synced(&Feed::new(registry)).await;
+        let Line::Route(Report { history, idle_ms, .. }) = &lines[1] else { panic!("{lines:?}") };
+        assert!(history.len() <= MAX_HISTORY);
+        assert_eq!(history.iter().map(|item| item.2).sum::<u64>(), 900);
+        assert_eq!((history[0].1, history[history.len() - 1].0, *idle_ms), (1000, 900_000, Some(1000)));
+    }
+
+    #[tokio::test]
+    async fn the_number_of_streams_is_bounded() {
+        let feed = Feed::new(Arc::new(Registry::new(true)));
+        let mut open: Vec<_> = (0..MAX_STREAMS).map(|_| feed.respond()).collect();
+        assert_eq!(feed.respond().status(), 503);
+        open.pop();
+        assert_eq!(feed.respond().status(), 200);
+    }
+}

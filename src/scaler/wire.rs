@@ -1,0 +1,84 @@
+//! The stream of counts from an interceptor to a scaler: one JSON object to a line.
+//!
+//! Both ends are rolled out apart, so this is a promise; `docs/scaling.md` states it. New fields
+//! and new types of line are safe to add. Anything else needs a new [`VERSION`].
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+pub const CONTENT_TYPE: &str = "application/x-ndjson";
+/// The longest that a healthy stream is silent.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+pub const MAX_LINE: usize = 64 * 1024;
+
+const SERVICE_MARK: &str = "/service:";
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Line {
+    /// The first line. `instance` differs for each start of the process.
+    Hello {
+        version: u32,
+        instance: String,
+    },
+    Route(Report),
+    /// Every route has been reported once. From here on only changes are.
+    Synced,
+    Removed {
+        key: Arc<str>,
+    },
+    Heartbeat,
+    /// The interceptor has drained, so its silence hides no requests.
+    Goodbye,
+    #[serde(other)]
+    Unknown,
+}
+
+/// One route's counts on one interceptor. Zero, false and empty are left out.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub key: Arc<str>,
+    /// Exactly how many requests are in flight, held ones included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_flight: u32,
+    /// The running total, by which a scaler that reconnects tells what it has missed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub total: u64,
+    /// After `synced`: the requests since this route's last line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub added: u64,
+    /// Before `synced`: the rate window, newest first. Each item is the age in milliseconds of its
+    /// first request and of its last, and how many it has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<(u64, u64, u64)>,
+    /// Before `synced`: milliseconds since the last request, which may have left the window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle_ms: Option<u64>,
+    /// Another route's `wakeWith` keeps this one active.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept: bool,
+    /// The route is wanted and has no ready pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cold: bool,
+    /// A wake has begun since this route's last line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wake: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The key of the counts of an Ingress's backend.
+pub fn service_key(namespace: &str, service: &str) -> String {
+    format!("{namespace}{SERVICE_MARK}{service}")
+}
+
+/// Such a key is reported even while it has no counts: that is how the scaler, which reads no
+/// Ingresses, tells an idle Service from a misspelt one.
+pub fn is_service_key(key: &str) -> bool {
+    key.contains(SERVICE_MARK)
+}
