@@ -116,6 +116,7 @@ impl Identity {
     }
 }
 
+#[expect(deprecated, reason = "ring is the provider that the product uses")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

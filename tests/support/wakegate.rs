@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -96,8 +96,9 @@ impl Launch {
     }
 
     fn command(&self, home: &Path) -> Command {
-        let binary = env!("CARGO_BIN_EXE_wakegate");
-        let mut command = Command::new(binary);
+        let built = || env!("CARGO_BIN_EXE_wakegate").into();
+        let binary = env::var_os("WAKEGATE_TEST_BINARY").unwrap_or_else(built);
+        let mut command = Command::new(&binary);
         if let Some(limit) = self.open_files {
             command = Command::new("/bin/sh");
             command.args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"]);

@@ -1,0 +1,39 @@
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= host path duration manifest
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
+
+.PHONY: help demo test lint chaos fuzz bench manifests
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: ## Watch a sample app wake and go back to zero, with no cluster
+	cargo build --locked --bins --examples
+	$(TARGET_DIR)/debug/examples/demo
+
+test: ## Run every test, those against a real API server too
+	cargo test --locked --no-fail-fast
+
+lint: ## Check formatting, clippy, Python types, shell scripts and workflows
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	mypy --strict benches
+	shellcheck .ci/run deploy/*.sh
+	actionlint .github/workflows/*.yaml
+
+chaos: ## Send a million requests through the release build while things break
+	cargo build --locked --release
+	WAKEGATE_TEST_BINARY=$(TARGET_DIR)/release/wakegate \
+		cargo test --locked --test chaos -- --ignored --nocapture --test-threads=1
+
+# The crate has no unsafe code, so the sanitizer, which needs nightly Rust, is left out.
+fuzz: ## Fuzz each parser for FUZZ_SECONDS (needs cargo-fuzz)
+	for target in $(FUZZ_TARGETS); do \
+		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+
+bench: ## Measure against nginx and HAProxy
+	python3 benches/run.py
+
+manifests: ## Regenerate the chart's CRDs and the plain manifests
+	deploy/generate.sh
