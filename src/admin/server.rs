@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::reply::{self, Reply};
@@ -31,6 +31,17 @@ where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
+    accept(listener, move |stream| serve_connection(stream, handler.clone()))
+}
+
+/// Runs `serve` on each connection, and bounds their number.
+pub fn accept<F>(
+    listener: std::net::TcpListener,
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) -> std::io::Result<()>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let listener = TcpListener::from_std(listener)?;
     tokio::spawn(async move {
         let mut connections = VecDeque::<JoinHandle<()>>::new();
@@ -47,7 +58,7 @@ where
             {
                 oldest.abort();
             }
-            connections.push_back(tokio::spawn(serve_connection(stream, handler.clone())));
+            connections.push_back(tokio::spawn(serve(stream)));
             // In a burst, each gets its turn before later ones can push it out.
             tokio::task::yield_now().await;
         }
@@ -80,8 +91,6 @@ where
 
 fn method_not_allowed() -> Reply {
     let mut reply = reply::text(StatusCode::METHOD_NOT_ALLOWED, "this port is read-only\n");
-    reply
-        .headers_mut()
-        .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
     reply
 }
