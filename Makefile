@@ -8,16 +8,18 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 demo: ## Watch a sample app wake and go back to zero, with no cluster
-	cargo build --locked --bins --examples
+	cargo build --locked --bin wakegate --example demo
 	$(TARGET_DIR)/debug/examples/demo
 
 test: ## Run every test, those against a real API server too
 	cargo test --locked --no-fail-fast
 
-lint: ## Check formatting, clippy, Python types, shell scripts and workflows
+lint: ## Check formatting, clippy, Python and JavaScript types, shell scripts and workflows
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	mypy --strict benches
+	npx --yes --package typescript@5 tsc --noEmit --allowJs --checkJs --strict \
+		--target es2022 --lib es2022,dom src/admin/status/page.js
 	shellcheck .ci/run deploy/*.sh
 	actionlint .github/workflows/*.yaml
 

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -37,15 +37,9 @@ impl Authority {
         let mut params = CertificateParams::new(owned).unwrap();
         params.distinguished_name.push(DnType::CommonName, names[0]);
         params.use_authority_key_identifier_extension = true;
-        params.extended_key_usages = vec![
-            ExtendedKeyUsagePurpose::ServerAuth,
-            ExtendedKeyUsagePurpose::ClientAuth,
-        ];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = KeyPair::generate().unwrap();
-        Identity {
-            cert_pem: params.signed_by(&key, &self.0).unwrap().pem(),
-            key_pem: key.serialize_pem(),
-        }
+        Identity { cert_pem: params.signed_by(&key, &self.0).unwrap().pem(), key_pem: key.serialize_pem() }
     }
 
     pub fn roots(&self) -> RootCertStore {
@@ -61,9 +55,7 @@ impl Authority {
             .unwrap()
             .with_root_certificates(self.roots());
         let mut config = match identity {
-            Some(own) => builder
-                .with_client_auth_cert(vec![own.cert()], own.key())
-                .unwrap(),
+            Some(own) => builder.with_client_auth_cert(vec![own.cert()], own.key()).unwrap(),
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = protocols(alpn);
@@ -99,9 +91,7 @@ impl Identity {
     pub fn server_config(&self, alpn: &[&str], clients: Option<&Authority>) -> Arc<ServerConfig> {
         let verifier = match clients {
             Some(authority) => {
-                WebPkiClientVerifier::builder_with_provider(Arc::new(authority.roots()), provider())
-                    .build()
-                    .unwrap()
+                WebPkiClientVerifier::builder_with_provider(Arc::new(authority.roots()), provider()).build().unwrap()
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };

@@ -143,11 +143,7 @@ impl Connection {
     }
 
     /// Speaks whichever version ALPN settles on.
-    pub async fn tls(
-        address: SocketAddr,
-        server_name: &str,
-        config: Arc<ClientConfig>,
-    ) -> io::Result<Self> {
+    pub async fn tls(address: SocketAddr, server_name: &str, config: Arc<ClientConfig>) -> io::Result<Self> {
         Self::over_tls(connect_tls(address, server_name, config).await?).await
     }
 
@@ -179,10 +175,7 @@ impl Connection {
         let Sender::Http2(sender, scheme) = &self.sender else {
             panic!("only an HTTP/2 connection can be shared");
         };
-        Self {
-            sender: Sender::Http2(sender.clone(), scheme),
-            driver: self.driver.clone(),
-        }
+        Self { sender: Sender::Http2(sender.clone(), scheme), driver: self.driver.clone() }
     }
 
     /// Sends a request and returns at the response's head.
@@ -243,10 +236,7 @@ pub struct RawClient {
 
 impl RawClient {
     pub async fn connect(address: SocketAddr) -> Self {
-        Self {
-            stream: connect(address).await.expect("connect"),
-            unread: Vec::new(),
-        }
+        Self { stream: connect(address).await.expect("connect"), unread: Vec::new() }
     }
 
     /// Connects and writes `request`.

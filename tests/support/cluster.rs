@@ -16,8 +16,8 @@ use tempfile::TempDir;
 
 use super::control_plane::{self, ADMIN_TOKEN, API_SERVER};
 use super::{
-    Authority, Call, Connection, Output, Process, Reply, Tool, eventually, eventually_within, full,
-    isolated, repository, yaml,
+    Authority, Call, Connection, Output, Process, Reply, Tool, eventually, eventually_within, full, isolated,
+    repository, yaml,
 };
 
 /// Names a folder of CRDs, such as the add-on's own, that replace ours of the same name.
@@ -127,8 +127,7 @@ impl Cluster {
         for crd in objects.iter().filter(|object| is_crd(object)) {
             let spec = &crd["spec"];
             let (group, version) = (text(&spec["group"]), text(&spec["versions"][0]["name"]));
-            self.resource(&format!("{group}/{version}"), text(&spec["names"]["kind"]))
-                .await;
+            self.resource(&format!("{group}/{version}"), text(&spec["names"]["kind"])).await;
         }
     }
 
@@ -190,9 +189,10 @@ impl Cluster {
         let found = eventually(&format!("{api_version} {kind} to be served"), async || {
             let reply = self.request("GET", &group_path(api_version), None).await;
             let group = (reply.status == 200).then(|| reply.json())?;
-            let resource = group["resources"].as_array()?.iter().find(|resource| {
-                resource["kind"] == kind && !text(&resource["name"]).contains('/')
-            })?;
+            let resource = group["resources"]
+                .as_array()?
+                .iter()
+                .find(|resource| resource["kind"] == kind && !text(&resource["name"]).contains('/'))?;
             let plural = text(&resource["name"]).to_owned();
             Some((plural, resource["namespaced"] == true))
         })
@@ -207,14 +207,8 @@ impl Cluster {
         reply.expect("an answer from the API server")
     }
 
-    async fn try_request(
-        &self,
-        method: &str,
-        path: &str,
-        body: Option<(&str, &Value)>,
-    ) -> Option<Reply> {
-        let mut call = Call::new(method, "localhost", path)
-            .header("authorization", &format!("Bearer {ADMIN_TOKEN}"));
+    async fn try_request(&self, method: &str, path: &str, body: Option<(&str, &Value)>) -> Option<Reply> {
+        let mut call = Call::new(method, "localhost", path).header("authorization", &format!("Bearer {ADMIN_TOKEN}"));
         if let Some((content_type, value)) = body {
             call = call.header("content-type", content_type);
             call = call.body(full(value.to_string()));
@@ -224,9 +218,7 @@ impl Cluster {
             open
         } else {
             let config = self.authority.client_config(&["h2"], None);
-            let new = Connection::tls(API_SERVER, "localhost", config)
-                .await
-                .ok()?;
+            let new = Connection::tls(API_SERVER, "localhost", config).await.ok()?;
             *self.connection.lock() = Some(new.share());
             new
         };

@@ -23,10 +23,7 @@ pub struct Manifests {
 
 impl Manifests {
     pub fn new(objects: impl IntoIterator<Item = Value>) -> Self {
-        let manifests = Self {
-            folder: tempfile::tempdir().unwrap(),
-            objects: Mutex::default(),
-        };
+        let manifests = Self { folder: tempfile::tempdir().unwrap(), objects: Mutex::default() };
         manifests.apply(objects);
         manifests
     }

@@ -13,9 +13,7 @@ impl Metrics {
     pub async fn scrape(address: SocketAddr) -> Self {
         let reply = fetch(address, "/metrics").await;
         assert_eq!(reply.status, 200, "{reply:?}");
-        Self {
-            text: reply.text().to_owned(),
-        }
+        Self { text: reply.text().to_owned() }
     }
 
     /// The values of the series of `name` that have all of `labels`.
@@ -26,9 +24,7 @@ impl Metrics {
                 continue;
             };
             let (family, present) = series.split_once('{').unwrap_or((series, ""));
-            let has = |(label, value): &(&str, &str)| {
-                format!(",{present}").contains(&format!(",{label}=\"{value}\""))
-            };
+            let has = |(label, value): &(&str, &str)| format!(",{present}").contains(&format!(",{label}=\"{value}\""));
             if family == name && labels.iter().all(has) {
                 values.push(value.parse().unwrap_or_else(|_| panic!("bad line {line}")));
             }
@@ -43,11 +39,7 @@ impl Metrics {
     }
 
     /// The sum of a counter or a gauge of whole things; 0 if there is no such series.
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "checked to be a natural number"
-    )]
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "checked to be a natural number")]
     pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
         let sum = self.value(name, labels).unwrap_or_default();
         assert!(sum >= 0.0 && sum.fract() == 0.0, "{name} is {sum}");

@@ -10,13 +10,10 @@
 //! manifests.apply([endpoint_slice("shop", &[pod.address()])]);
 //! assert_eq!(held.await.unwrap().text(), "a");
 //! ```
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "each test binary uses its own part of the harness"
-)]
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part of the harness")]
 
 mod body;
+mod browser;
 mod certs;
 mod client;
 mod cluster;
@@ -31,16 +28,16 @@ mod tools;
 mod wait;
 mod wakegate;
 
-pub use body::{Body, BodySender, body_channel, full, next_data};
+pub use body::{Body, BodySender, body_channel, full, next_data, noise};
+pub use browser::Browser;
 pub use certs::{Authority, Identity};
-pub use client::{Call, Connection, RawClient, Reply, connect_tls, fetch};
+pub use client::{Call, Connection, RawClient, Reply, Stream, connect_tls, fetch};
 pub use cluster::{Cluster, with_cluster};
 pub use manifests::{Manifests, write_atomically};
 pub use metrics::Metrics;
 pub use network::{add_host, isolated, pod_address};
 pub use objects::{
-    Object, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy,
-    service, workload, yaml,
+    Object, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy, service, workload, yaml,
 };
 pub use pod::{Pod, PodBuilder, Seen, read_head, respond};
 pub use process::Process;

@@ -46,9 +46,7 @@ pub fn pod_address() -> SocketAddr {
 pub fn add_host(name: &str, ip: IpAddr) {
     let path = env::var_os(INSIDE).expect("add_host needs an isolated test");
     let mut hosts = fs::OpenOptions::new().append(true).open(path).unwrap();
-    hosts
-        .write_all(format!("{ip} {name}\n").as_bytes())
-        .unwrap();
+    hosts.write_all(format!("{ip} {name}\n").as_bytes()).unwrap();
 }
 
 /// Runs the body of a plain `#[test]` in a network namespace of its own, where every port is free,
@@ -77,10 +75,7 @@ fn run_again_inside() {
     let probe = unshare().arg("true").output().unwrap();
     if !probe.status.success() {
         let cause = String::from_utf8_lossy(&probe.stderr);
-        return cannot_run(&format!(
-            "user namespaces are not allowed ({})",
-            cause.trim()
-        ));
+        return cannot_run(&format!("user namespaces are not allowed ({})", cause.trim()));
     }
 
     let hosts = tempfile::NamedTempFile::new().unwrap();
@@ -102,8 +97,5 @@ fn run_again_inside() {
     let errors = String::from_utf8_lossy(&output.stderr);
     super::tools::repeat_warnings(&errors);
     eprint!("{report}{errors}");
-    assert!(
-        output.status.success() && report.contains("ok. 1 passed"),
-        "{name} failed in its network namespace"
-    );
+    assert!(output.status.success() && report.contains("ok. 1 passed"), "{name} failed in its network namespace");
 }

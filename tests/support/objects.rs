@@ -85,14 +85,9 @@ pub fn external_name(name: &str, host: &str) -> Value {
 /// The slice of `service`, with these ready pods. Without any, the workload is at zero.
 pub fn endpoint_slice(service: &str, pods: &[SocketAddr]) -> Value {
     let first = pods.first().copied().unwrap_or(([0; 4], 8080).into());
-    assert!(
-        pods.iter().all(|pod| pod.port() == first.port()),
-        "the pods of one slice share a port"
-    );
-    let endpoints: Vec<Value> = pods
-        .iter()
-        .map(|pod| json!({"addresses": [pod.ip()], "conditions": {"ready": true}}))
-        .collect();
+    assert!(pods.iter().all(|pod| pod.port() == first.port()), "the pods of one slice share a port");
+    let endpoints: Vec<Value> =
+        pods.iter().map(|pod| json!({"addresses": [pod.ip()], "conditions": {"ready": true}})).collect();
     object("discovery.k8s.io/v1", "EndpointSlice", service).with(json!({
         "metadata": {"labels": {"kubernetes.io/service-name": service}},
         "addressType": if first.is_ipv4() { "IPv4" } else { "IPv6" },

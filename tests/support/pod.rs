@@ -250,11 +250,7 @@ impl PodBuilder {
                 });
             }
         });
-        Pod {
-            address,
-            state: self.state,
-            task,
-        }
+        Pod { address, state: self.state, task }
     }
 }
 
@@ -298,20 +294,12 @@ impl Server {
                 .serve_connection(io, service)
                 .await
         } else {
-            http1::Builder::new()
-                .max_headers(256)
-                .serve_connection(io, service)
-                .with_upgrades()
-                .await
+            http1::Builder::new().max_headers(256).serve_connection(io, service).with_upgrades().await
         };
     }
 }
 
-async fn answer(
-    request: Request<Incoming>,
-    name: Bytes,
-    mut released: watch::Receiver<bool>,
-) -> Response<Body> {
+async fn answer(request: Request<Incoming>, name: Bytes, mut released: watch::Receiver<bool>) -> Response<Body> {
     let (head, body) = request.into_parts();
     if head.uri.path().ends_with("/echo") {
         return Response::new(body.map_err(io::Error::other).boxed_unsync());

@@ -37,13 +37,7 @@ impl Process {
                 kept.lock().push(line);
             }
         });
-        Self {
-            name: name.to_owned(),
-            child: Mutex::new(child),
-            lines,
-            reader,
-            lines_shown: LINES_SHOWN,
-        }
+        Self { name: name.to_owned(), child: Mutex::new(child), lines, reader, lines_shown: LINES_SHOWN }
     }
 
     /// For a talkative process whose log is seldom the cause of a failure.

@@ -82,12 +82,7 @@ impl Tool {
         let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("home");
         fs::create_dir_all(&home).unwrap();
         let mut command = Command::new(&self.0);
-        command
-            .env_clear()
-            .env("PATH", search_path())
-            .env("HOME", home)
-            .stdin(Stdio::null())
-            .kill_on_drop(true);
+        command.env_clear().env("PATH", search_path()).env("HOME", home).stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
@@ -128,9 +123,7 @@ pub(super) fn search_path() -> OsString {
 }
 
 fn locate(name: &str) -> Option<PathBuf> {
-    env::split_paths(&search_path())
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_file())
+    env::split_paths(&search_path()).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
 /// Installs the whole set at once, because a test inside its namespace can download nothing.

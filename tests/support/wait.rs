@@ -33,11 +33,7 @@ pub async fn eventually<O: Outcome>(what: &str, check: impl AsyncFnMut() -> O) -
 }
 
 /// [`eventually`] with a deadline of the caller's.
-pub async fn eventually_within<O: Outcome>(
-    limit: Duration,
-    what: &str,
-    mut check: impl AsyncFnMut() -> O,
-) -> O::Value {
+pub async fn eventually_within<O: Outcome>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> O) -> O::Value {
     let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(2);
     while Instant::now() < deadline
@@ -54,7 +50,5 @@ pub async fn eventually_within<O: Outcome>(
 
 /// Awaits `future`, but fails the test where it would hang.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future)
-        .await
-        .unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
+    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
 }

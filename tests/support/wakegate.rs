@@ -51,8 +51,7 @@ impl Launch {
 
     /// Watches a cluster, and goes straight to pods, as there is no kube-proxy.
     pub fn kubeconfig(self, path: impl AsRef<Path>) -> Self {
-        self.env("KUBECONFIG", path.as_ref())
-            .env("KEDA_HTTP_DIRECT_POD_ROUTING", "true")
+        self.env("KUBECONFIG", path.as_ref()).env("KEDA_HTTP_DIRECT_POD_ROUTING", "true")
     }
 
     /// Sets the soft and the hard limit on open files.
@@ -72,10 +71,7 @@ impl Launch {
     pub fn spawn(self) -> Wakegate {
         let home = tempfile::tempdir().unwrap();
         let name = format!("wakegate {}", self.role());
-        Wakegate {
-            process: Process::spawn(&name, self.command(home.path())),
-            _home: home,
-        }
+        Wakegate { process: Process::spawn(&name, self.command(home.path())), _home: home }
     }
 
     /// Starts a role and waits until it listens; an interceptor, until it is ready too.
@@ -133,12 +129,8 @@ impl Deref for Wakegate {
 impl Wakegate {
     /// Exactly these arguments, and no variable but `HOME`.
     pub fn command(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Launch {
-        let launch = Launch {
-            arguments: Vec::new(),
-            variables: BTreeMap::new(),
-            default_flags: Vec::new(),
-            open_files: None,
-        };
+        let launch =
+            Launch { arguments: Vec::new(), variables: BTreeMap::new(), default_flags: Vec::new(), open_files: None };
         launch.args(arguments)
     }
 
@@ -156,16 +148,16 @@ impl Wakegate {
     pub fn scaler() -> Launch {
         Self::role("scaler")
             .env("KEDA_HTTP_SCALER_PORT", "0")
+            .env("KEDA_HTTP_SHUTDOWN_DELAY", "0s")
             .env("OTEL_PROM_EXPORTER_PORT", "0")
     }
 
     /// On free loopback ports, with JSON logs. The test says where the scaler is.
     pub fn operator() -> Launch {
         let mut launch = Self::role("operator");
-        launch.default_flags.extend([
-            ("metrics-bind-address", "127.0.0.1:0"),
-            ("health-probe-bind-address", "127.0.0.1:0"),
-        ]);
+        launch
+            .default_flags
+            .extend([("metrics-bind-address", "127.0.0.1:0"), ("health-probe-bind-address", "127.0.0.1:0")]);
         launch
     }
 
@@ -177,9 +169,7 @@ impl Wakegate {
 
     /// The log so far, for a process with JSON logs.
     pub fn json_logs(&self) -> Vec<Value> {
-        let parse = |line: &String| {
-            serde_json::from_str(line).unwrap_or_else(|_| panic!("not a JSON line: {line}"))
-        };
+        let parse = |line: &String| serde_json::from_str(line).unwrap_or_else(|_| panic!("not a JSON line: {line}"));
         self.logs().iter().map(parse).collect()
     }
 
@@ -208,10 +198,7 @@ impl Wakegate {
             words.clone().find(|word| *word == name)?;
             words.clone().find_map(|word| word.parse().ok())
         });
-        assert!(
-            running || found.is_some(),
-            "wakegate ended without a {name} listener"
-        );
+        assert!(running || found.is_some(), "wakegate ended without a {name} listener");
         found.map(|mut address: SocketAddr| {
             if address.ip().is_unspecified() {
                 address.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -234,10 +221,7 @@ impl Wakegate {
 
     pub async fn wait_ready(&self) {
         let admin = self.listener("admin").await;
-        eventually("readiness", async || {
-            fetch(admin, "/readyz").await.status == 200
-        })
-        .await;
+        eventually("readiness", async || fetch(admin, "/readyz").await.status == 200).await;
     }
 
     /// A request through the proxy. The future borrows nothing, so it can be spawned.
