@@ -1,0 +1,296 @@
+//! Pods that refuse, die, stall or talk nonsense.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use http::Response;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::rig::{Wire, each_pairing};
+use crate::shop::{COLD_START, HOST, Shop, assert_own_reply};
+use crate::support::{
+    Call, Connection, Pod, Reply, body_channel, eventually, next_data, noise, pod_address, read_head, respond,
+};
+
+const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+
+/// A pod that answers `replies` requests on each connection, and hangs up on reading the next.
+/// Also returns the first line of every request it has read.
+fn pod_that_hangs_up_after(replies: usize) -> (Pod, Arc<Mutex<Vec<String>>>) {
+    let lines = Arc::<Mutex<Vec<String>>>::default();
+    let log = lines.clone();
+    let pod = Pod::raw(move |mut stream| {
+        let log = log.clone();
+        async move {
+            for served in 0..=replies {
+                let Some(head) = read_head(&mut stream).await else {
+                    return;
+                };
+                log.lock().push(head.lines().next().unwrap().to_owned());
+                if served < replies {
+                    stream.write_all(OK).await.unwrap();
+                }
+            }
+        }
+    });
+    (pod, lines)
+}
+
+#[tokio::test]
+async fn with_one_of_two_pods_dead_every_request_succeeds_once() {
+    let pod = Pod::start("a");
+    let shop = Shop::start(&[pod_address(), pod.address()]).await;
+    for number in 0..40 {
+        let body = number.to_string();
+        let reply = shop.send(Call::post(HOST, "/echo", body.clone())).await;
+        assert_eq!(reply.text(), body);
+    }
+    assert_eq!(pod.requests().len(), 40);
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn a_request_is_held_again_when_its_refusing_pod_is_removed() {
+    each_pairing(&[Wire::Http1], &Wire::ALL, async |rig| {
+        let shop = &rig.shop;
+        shop.scale(&[pod_address()]).await;
+        let request = shop.begin(Call::post(HOST, "/echo", "kept")).await;
+        shop.scale(&[]).await;
+        eventually("the request to be held", async || {
+            shop.metrics().await.count("wakegate_route_held_requests", &[]) == 1
+        })
+        .await;
+        let pod = rig.pod().start("a");
+        shop.scale(&[pod.address()]).await;
+        let reply = request.await.unwrap();
+        assert_eq!(reply.text(), "kept");
+        assert_eq!(reply.header(COLD_START), Some("true"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_pod_that_never_completes_a_dial_is_given_up_for_another() {
+    // With its backlog full, a listener ignores further connections, as a lost node does.
+    let (deaf, socket) = (pod_address(), tokio::net::TcpSocket::new_v4().unwrap());
+    socket.bind(deaf).unwrap();
+    let _listener = socket.listen(0).unwrap();
+    let _filler = tokio::net::TcpStream::connect(deaf).await.unwrap();
+
+    let pod = Pod::start("a");
+    let shop = Shop::with_env(&[deaf], &[("KEDA_HTTP_CONNECT_TIMEOUT", "100ms")]).await;
+    let request = shop.begin(Call::post(HOST, "/echo", "kept")).await;
+    shop.scale(&[deaf, pod.address()]).await;
+    assert_eq!(request.await.unwrap().text(), "kept");
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn when_a_reused_connection_dies_a_get_is_retried_and_a_post_is_not() {
+    let (pod, lines) = pod_that_hangs_up_after(1);
+    let shop = Shop::with_one_worker(&[pod.address()]).await;
+    let times_seen = |line: &str| lines.lock().iter().filter(|seen| *seen == line).count();
+    let cases = [("GET", "", 200, 2), ("POST", "", 502, 1), ("POST", "x", 502, 1)];
+    for (case, (method, body, status, deliveries)) in cases.into_iter().enumerate() {
+        assert_eq!(shop.visit("/warm").await.text(), "ok");
+        shop.wait_idle().await;
+        let call = Call::new(method, HOST, &format!("/{case}")).body(crate::support::full(body));
+        assert_eq!(shop.send(call).await.status, status, "{method}");
+        assert_eq!(times_seen(&format!("{method} /{case} HTTP/1.1")), deliveries);
+    }
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn a_request_that_kills_a_new_connection_is_not_sent_again() {
+    let (pod, lines) = pod_that_hangs_up_after(0);
+    let shop = Shop::start(&[pod.address()]).await;
+    assert_own_reply(&shop.visit("/").await, 502);
+    assert_eq!(lines.lock().len(), 1);
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn a_post_is_not_lost_to_a_connection_that_died_while_idle() {
+    each_pairing(&[Wire::Http1], &Wire::ALL, async |rig| {
+        let shop = &rig.shop;
+        let old = rig.pod().start("old");
+        let address = old.address();
+        shop.scale(&[address]).await;
+        // One client connection stays with one worker, and so with one pool.
+        let mut client = rig.connect().await;
+        assert_eq!(client.send(Call::post(HOST, "/", "x")).await.text(), "old");
+        old.kill().await;
+        shop.apply([]).await;
+        let _new = rig.pod().at(address).start("new");
+        assert_eq!(client.send(Call::post(HOST, "/", "x")).await.text(), "new");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_request_already_written_to_a_pod_that_dies_gets_502() {
+    each_pairing(&[Wire::Http1], &Wire::ALL, async |rig| {
+        let (doomed, other) = (rig.pod().start("doomed"), rig.pod().start("other"));
+        rig.shop.scale(&[doomed.address()]).await;
+        let request = rig.shop.begin(Call::post(HOST, "/wait", "x")).await;
+        doomed.wait_requests(1).await;
+        rig.shop.scale(&[doomed.address(), other.address()]).await;
+        doomed.kill().await;
+        assert_own_reply(&request.await.unwrap(), 502);
+        assert!(other.requests().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_removed_pod_finishes_its_requests_and_then_loses_its_connections() {
+    each_pairing(&[Wire::Http1], &Wire::PLAIN, async |rig| {
+        let shop = &rig.shop;
+        let (old, new) = (Pod::start("old"), Pod::start("new"));
+        shop.scale(&[old.address()]).await;
+        let running = shop.begin(Call::get(HOST, "/wait")).await;
+        old.wait_requests(1).await;
+        for _ in 0..4 {
+            assert_eq!(shop.visit("/").await.text(), "old");
+        }
+        shop.scale(&[new.address()]).await;
+        eventually("idle connections to close", async || old.open_connections() == 1).await;
+        assert_eq!(shop.visit("/").await.text(), "new");
+        old.release();
+        assert_eq!(running.await.unwrap().text(), "old");
+        eventually("the last connection to close", async || old.open_connections() == 0).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_released_crowd_reuses_connections_instead_of_opening_one_each() {
+    const CROWD: usize = 400;
+    let pod = Pod::start("a");
+    let shop = Shop::with_one_worker(&[]).await;
+    let crowd: Vec<_> = (0..CROWD).map(|_| tokio::spawn(shop.visit("/"))).collect();
+    shop.wait_in_flight("shop", CROWD as u64).await;
+    shop.scale(&[pod.address()]).await;
+    for reply in join_all(crowd).await {
+        assert_eq!(reply.unwrap().text(), "a");
+    }
+    assert!(pod.connections() < CROWD * 3 / 4, "{}", pod.connections());
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn nonsense_from_a_backend_is_a_bad_gateway() {
+    for nonsense in [
+        "SSH-2.0-OpenSSH\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Le",
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+        "HTTP/1.1 200 OK\r\nBad\0Name: x\r\n\r\n",
+    ] {
+        let pod = Pod::raw(move |mut stream| async move {
+            read_head(&mut stream).await;
+            let _ = stream.write_all(nonsense.as_bytes()).await;
+        });
+        let shop = Shop::start(&[pod.address()]).await;
+        assert_own_reply(&shop.visit("/").await, 502);
+        shop.wait_idle().await;
+    }
+}
+
+#[tokio::test]
+async fn surplus_bytes_from_a_backend_never_answer_the_next_request() {
+    let pod = Pod::raw(async |mut stream| {
+        while read_head(&mut stream).await.is_some() {
+            let surplus = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nbad";
+            let _ = stream.write_all(&[OK, surplus].concat()).await;
+        }
+    });
+    let shop = Shop::with_one_worker(&[pod.address()]).await;
+    for _ in 0..5 {
+        assert_eq!(shop.visit("/").await.text(), "ok");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_comes_before_the_upload_ends_is_relayed() {
+    let pod = Pod::raw(async |mut stream| {
+        read_head(&mut stream).await;
+        let refusal = "HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n";
+        stream.write_all(refusal.as_bytes()).await.unwrap();
+        let _ = stream.read_to_end(&mut Vec::new()).await;
+    });
+    let shop = Shop::start(&[pod.address()]).await;
+    for http2 in [false, true] {
+        let (sender, body) = body_channel();
+        sender.send(noise(1000)).await;
+        let mut client = Connection::plain(shop.proxy(), http2).await.unwrap();
+        let reply = client.send(Call::new("PUT", HOST, "/").body(body)).await;
+        assert_eq!(reply.status, 413);
+    }
+    shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn a_backends_own_errors_pass_unchanged_and_are_not_retried() {
+    let pod = Pod::serve(async |_| respond(503, "busy"));
+    let shop = Shop::start(&[pod.address()]).await;
+    let reply = shop.visit("/").await;
+    assert_eq!((reply.status, reply.text()), (503, "busy"));
+    assert_eq!(reply.header("proxy-status"), None);
+    assert_eq!(pod.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_silent_backend_gives_504_by_either_timeout() {
+    let pod = Pod::start("a");
+    let pods = [pod.address()];
+    for shop in [
+        Shop::with_route(&pods, json!({"timeouts": {"responseHeader": "100ms"}})).await,
+        Shop::with_route(&pods, json!({"timeouts": {"request": "100ms"}})).await,
+        Shop::with_env(&pods, &[("KEDA_HTTP_RESPONSE_HEADER_TIMEOUT", "100ms")]).await,
+    ] {
+        assert_own_reply(&shop.visit("/wait").await, 504);
+        shop.wait_idle().await;
+    }
+}
+
+#[tokio::test]
+async fn the_request_timeout_cuts_a_body_and_the_response_header_timeout_does_not() {
+    let pod = Pod::serve(async |_| {
+        let (sender, body) = body_channel();
+        tokio::spawn(async move {
+            sender.send("begun").await;
+            sender.closed().await;
+        });
+        Response::new(body)
+    });
+    let open = async |shop: &Shop| {
+        let mut client = Connection::http1(shop.proxy()).await;
+        let mut response = client.open(Call::get(HOST, "/")).await.unwrap();
+        assert_eq!(next_data(response.body_mut()).await.unwrap(), "begun");
+        response
+    };
+    let pods = [pod.address()];
+    let lenient = Shop::with_route(&pods, json!({"timeouts": {"responseHeader": "1s"}})).await;
+    let strict = Shop::with_route(&pods, json!({"timeouts": {"request": "1500ms"}})).await;
+    let _still_open = open(&lenient).await;
+    assert!(Reply::read(open(&strict).await).await.is_err());
+    strict.wait_idle().await;
+    assert_eq!(lenient.in_flight("shop").await, 1);
+}
+
+#[tokio::test]
+async fn a_slow_upload_is_not_charged_to_the_response_header_timeout() {
+    let pod = Pod::start("a");
+    let timeouts = json!({"timeouts": {"responseHeader": "1s"}});
+    let shop = Shop::with_route(&[pod.address()], timeouts).await;
+    let (sender, body) = body_channel();
+    sender.send("begun").await;
+    let upload = shop.begin(Call::new("PUT", HOST, "/").body(body)).await;
+    pod.wait_requests(1).await;
+    assert_eq!(shop.visit("/wait").await.status, 504);
+    drop(sender);
+    assert_eq!(upload.await.unwrap().text(), "a");
+}

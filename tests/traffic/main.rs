@@ -1,0 +1,21 @@
+//! The data path, seen from outside: the real binary between real clients and pods.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cold_start;
+mod counts;
+mod cut_bodies;
+mod drain;
+mod faults;
+mod forwarding;
+mod framing;
+mod grpc;
+mod limits;
+mod matching;
+mod outside_clients;
+mod protocols;
+mod rig;
+mod shop;
+mod static_replies;
+mod upgrades;
