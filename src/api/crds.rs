@@ -7,20 +7,12 @@ use serde_json::{Value, json};
 
 use super::{http_scaled_object, interceptor_route, route_policy};
 
-const READY: (&str, &str, &str) = (
-    "Ready",
-    "string",
-    r#".status.conditions[?(@.type=="Ready")].status"#,
-);
+const READY: (&str, &str, &str) = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
 const AGE: (&str, &str, &str) = ("Age", "date", ".metadata.creationTimestamp");
 
 /// The definitions of HTTPScaledObject, InterceptorRoute and RoutePolicy.
 pub fn all() -> [Value; 3] {
-    [
-        http_scaled_objects(),
-        interceptor_routes(),
-        route_policies(),
-    ]
+    [http_scaled_objects(), interceptor_routes(), route_policies()]
 }
 
 /// The structural schema of `T`, as Kubernetes wants it: no references, and no null types.
@@ -61,10 +53,8 @@ pub(super) fn exactly_one_port(schema: &mut Schema) {
 fn http_scaled_objects() -> Value {
     let mut root = root::<http_scaled_object::Spec>();
     let status = &mut root["properties"]["status"]["properties"];
-    status["targetService"] =
-        json!({"type": "string", "description": "The Service and port that get the traffic."});
-    status["targetWorkload"] =
-        json!({"type": "string", "description": "The workload that is scaled."});
+    status["targetService"] = json!({"type": "string", "description": "The Service and port that get the traffic."});
+    status["targetWorkload"] = json!({"type": "string", "description": "The workload that is scaled."});
     let columns = [
         ("TargetWorkload", "string", ".status.targetWorkload"),
         ("TargetService", "string", ".status.targetService"),
@@ -73,12 +63,7 @@ fn http_scaled_objects() -> Value {
         AGE,
         READY,
     ];
-    let mut crd = definition(
-        ("http.keda.sh", "v1alpha1"),
-        ("HTTPScaledObject", "httpscaledobjects"),
-        &root,
-        &columns,
-    );
+    let mut crd = definition(("http.keda.sh", "v1alpha1"), ("HTTPScaledObject", "httpscaledobjects"), &root, &columns);
     crd["spec"]["names"]["shortNames"] = json!(["httpso"]);
     crd
 }
@@ -86,29 +71,15 @@ fn http_scaled_objects() -> Value {
 fn interceptor_routes() -> Value {
     let mut root = root::<interceptor_route::Spec>();
     root["required"] = json!(["metadata", "spec"]);
-    let columns = [
-        ("TargetService", "string", ".spec.target.service"),
-        READY,
-        AGE,
-    ];
-    definition(
-        ("http.keda.sh", "v1beta1"),
-        ("InterceptorRoute", "interceptorroutes"),
-        &root,
-        &columns,
-    )
+    let columns = [("TargetService", "string", ".spec.target.service"), READY, AGE];
+    definition(("http.keda.sh", "v1beta1"), ("InterceptorRoute", "interceptorroutes"), &root, &columns)
 }
 
 fn route_policies() -> Value {
     let mut root = root::<route_policy::Spec>();
     root["required"] = json!(["spec"]);
     let columns = [("Target", "string", ".spec.targetRefs[0].name"), READY, AGE];
-    definition(
-        ("wakegate.dev", "v1alpha1"),
-        ("RoutePolicy", "routepolicies"),
-        &root,
-        &columns,
-    )
+    definition(("wakegate.dev", "v1alpha1"), ("RoutePolicy", "routepolicies"), &root, &columns)
 }
 
 fn definition(
@@ -117,10 +88,8 @@ fn definition(
     root: &Value,
     columns: &[(&str, &str, &str)],
 ) -> Value {
-    let columns: Vec<Value> = columns
-        .iter()
-        .map(|(name, format, path)| json!({"name": name, "type": format, "jsonPath": path}))
-        .collect();
+    let columns: Vec<Value> =
+        columns.iter().map(|(name, format, path)| json!({"name": name, "type": format, "jsonPath": path})).collect();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -58,22 +58,14 @@ fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
 
 /// One number and its unit, in nanoseconds.
 fn term(number: &str, unit: &str) -> Result<u128, Error> {
-    let &(_, scale) = UNITS
-        .iter()
-        .find(|(name, _)| *name == unit)
-        .ok_or(Error::Syntax)?;
+    let &(_, scale) = UNITS.iter().find(|(name, _)| *name == unit).ok_or(Error::Syntax)?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if fraction.contains('.') || (whole.is_empty() && fraction.is_empty()) {
         return Err(Error::Syntax);
     }
     let digit = |byte: u8| u128::from(byte - b'0');
-    let whole = whole.bytes().fold(0_u128, |sum, byte| {
-        sum.saturating_mul(10).saturating_add(digit(byte))
-    });
-    let fraction = fraction
-        .bytes()
-        .rev()
-        .fold(0, |sum, byte| (sum + digit(byte) * scale) / 10);
+    let whole = whole.bytes().fold(0_u128, |sum, byte| sum.saturating_mul(10).saturating_add(digit(byte)));
+    let fraction = fraction.bytes().rev().fold(0, |sum, byte| (sum + digit(byte) * scale) / 10);
     Ok(whole.saturating_mul(scale).saturating_add(fraction))
 }
 
@@ -101,9 +93,7 @@ mod tests {
 
     #[test]
     fn names_what_is_wrong() {
-        for text in [
-            "", "5", "s", ".s", "soon", "1d", "1 s", " 1s", "1.2.3s", "1S", "-", "1s-1s",
-        ] {
+        for text in ["", "5", "s", ".s", "soon", "1d", "1 s", " 1s", "1.2.3s", "1S", "-", "1s-1s"] {
             assert_eq!(parse(text), Err(Error::Syntax), "{text}");
         }
         assert_eq!(parse("-1s"), Err(Error::Negative));

@@ -1,0 +1,237 @@
+//! Lists and then watches one subscription, for ever.
+//!
+//! This stands in for kube's watcher so that objects go from bytes straight to compact values,
+//! one at a time, and so that a silent connection is noticed in seconds.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use http::StatusCode;
+use http_body_util::BodyExt;
+use kube::Client;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::request::{self, Backoff, Failure, escape};
+use crate::source::feed::Event;
+use crate::source::health::Reporter;
+use crate::source::key::Kind;
+use crate::source::metrics;
+use crate::source::model::{BODY_LABEL, Decoder, Metadata, SERVICE_LABEL};
+use crate::source::subscription::{Availability, Need, Scope, Subscription};
+
+/// The server is asked to end each watch after this many seconds. One that outlives that by
+/// `GRACE` is dead, and so is a new one with no answer by then: under 30 s for both together.
+const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 15..=19;
+const GRACE: Duration = Duration::from_secs(4);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(10);
+/// An API server that is starting may deny a kind that it has. One denied for longer is gone.
+const REMOVED_AFTER: Duration = Duration::from_secs(10);
+
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+
+pub struct Watch {
+    pub client: Client,
+    pub subscription: Subscription,
+    /// The subscription's place in the feed.
+    pub index: usize,
+    pub decoder: Decoder,
+    pub events: mpsc::Sender<Event>,
+    pub reporter: Reporter,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Where to resume. Without it, the next step is a list.
+    version: Option<String>,
+    /// What the feed was last told.
+    availability: Option<Availability>,
+    missing_since: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Watch {
+    pub async fn run(self) {
+        let mut progress = Progress::default();
+        loop {
+            let began = Instant::now();
+            match self.step(&mut progress).await {
+                // A watch that ends at once must not become a busy loop.
+                Ok(()) if began.elapsed() < Duration::from_secs(1) => progress.backoff.wait(LONGEST_RETRY).await,
+                Ok(()) => progress.backoff = Backoff::default(),
+                Err(failure) => self.recover(&failure, &mut progress).await,
+            }
+        }
+    }
+
+    async fn step(&self, progress: &mut Progress) -> Result<(), Failure> {
+        if progress.version.is_none() {
+            progress.version = Some(self.list().await?);
+            if progress.availability.replace(Availability::Available) == Some(Availability::Available) {
+                metrics::RELISTS.with_label_values(&[&self.reporter.name]).inc();
+            }
+            progress.missing_since = None;
+        }
+        self.follow(progress).await
+    }
+
+    async fn recover(&self, failure: &Failure, progress: &mut Progress) {
+        // 410: the version is too old. 504: it is ahead of the server's. 404: the kind went.
+        if matches!(failure.code(), Some(404 | 410 | 504)) {
+            progress.version = None;
+        }
+        let listed = progress.availability == Some(Availability::Available);
+        let absence = match (failure.code(), self.subscription.need) {
+            (Some(404), Need::IfInstalled | Need::Optional) => {
+                let missing_for = progress.missing_since.get_or_insert_with(Instant::now).elapsed();
+                (!listed || missing_for > REMOVED_AFTER).then_some(Availability::NotInstalled)
+            }
+            // Losing the right to read objects does not delete them: they stay, as stale.
+            (Some(403), Need::Optional) if !listed => Some(Availability::Forbidden),
+            _ => None,
+        };
+        if let Some(absence) = absence {
+            self.reporter.skipped(if absence == Availability::Forbidden { "not permitted" } else { "not installed" });
+            if progress.availability.replace(absence) != Some(absence) {
+                self.send(Event::ListEnded(self.index, absence)).await;
+            }
+            return progress.backoff.wait(LONGEST_RETRY_WHEN_REFUSED).await;
+        }
+        let ago = if let Failure::Silent(time) = failure { *time } else { Duration::ZERO };
+        self.reporter.failed(&failure.to_string(), ago);
+        progress.backoff.wait(LONGEST_RETRY).await;
+    }
+
+    /// Lists page by page, and returns the version to watch from.
+    async fn list(&self) -> Result<String, Failure> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: PageMetadata,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct PageMetadata {
+            resource_version: String,
+            r#continue: Option<String>,
+        }
+
+        let kind = self.subscription.kind;
+        let (accept, limit) = match kind {
+            // Only the version is wanted: Secrets are fetched by name.
+            Kind::Secret => (METADATA_LIST, 1),
+            Kind::ConfigMap => (request::JSON, 10),
+            _ => (request::JSON, 250),
+        };
+        let first = format!("{}limit={limit}", self.url());
+        let mut bytes = request::read(&self.client, &first, accept).await?;
+        self.send(Event::ListBegan(self.index)).await;
+        loop {
+            let page: Page = serde_json::from_slice(&bytes).map_err(Failure::broken)?;
+            let mut next = None;
+            if kind != Kind::Secret {
+                let objects = page.items.iter().flatten();
+                let updates = objects.filter_map(|json| {
+                    let metadata = Metadata::of(json.get()).ok()?;
+                    Some(self.decoder.decode(kind, &metadata, json.get()))
+                });
+                self.send(Event::Page(self.index, updates.collect())).await;
+                next = page.metadata.r#continue.filter(|token| !token.is_empty());
+            }
+            let Some(token) = next else {
+                self.reporter.live();
+                self.send(Event::ListEnded(self.index, Availability::Available)).await;
+                return Ok(page.metadata.resource_version);
+            };
+            bytes = request::read(&self.client, &format!("{first}&continue={}", escape(&token)), accept).await?;
+        }
+    }
+
+    /// Follows one watch request to its end.
+    async fn follow(&self, progress: &mut Progress) -> Result<(), Failure> {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let url = format!(
+            "{}watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
+            self.url(),
+            escape(progress.version.as_deref().unwrap_or_default()),
+        );
+        let accept = if self.subscription.kind == Kind::Secret { METADATA } else { request::JSON };
+        let opening = timeout(GRACE, request::open(&self.client, &url, accept));
+        let mut body = opening.await.map_err(|_| Failure::Silent(GRACE))??;
+        self.reporter.live();
+
+        let mut heard = Instant::now();
+        let deadline = heard + Duration::from_secs(seconds) + GRACE;
+        let mut line = Vec::new();
+        while let Some(frame) =
+            timeout_at(deadline, body.frame()).await.map_err(|_| Failure::Silent(heard.elapsed()))?
+        {
+            heard = Instant::now();
+            let data = frame.map_err(Failure::broken)?.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    // Whatever is wrong with an event, resuming would only meet it again.
+                    progress.version = None;
+                    progress.version = Some(self.handle(&std::mem::take(&mut line)).await?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes one event on, and returns its version.
+    async fn handle(&self, line: &[u8]) -> Result<String, Failure> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        let line: Line = serde_json::from_slice(line).map_err(Failure::broken)?;
+        let json = line.object.get();
+        if line.r#type == "ERROR" {
+            return Err(Failure::from_status(json.as_bytes(), StatusCode::INTERNAL_SERVER_ERROR));
+        }
+        let metadata = Metadata::of(json).map_err(Failure::broken)?;
+        match (line.r#type, self.subscription.kind) {
+            ("BOOKMARK", _) => {}
+            (_, Kind::Secret) => self.send(Event::SecretTouched(metadata.key(Kind::Secret))).await,
+            ("DELETED", kind) => self.send(Event::Deleted(kind, metadata.key(kind))).await,
+            (_, kind) => self.send(Event::Updated(self.decoder.decode(kind, &metadata, json))).await,
+        }
+        Ok(metadata.resource_version)
+    }
+
+    /// The collection's URL with its selectors, ready for more parameters.
+    fn url(&self) -> String {
+        let Subscription { kind, scope, .. } = &self.subscription;
+        let mut url = request::collection(*kind, self.subscription.namespace()) + "?";
+        let mut select = |by: &str, selector: &str| {
+            let _ = write!(url, "{by}Selector={}&", escape(selector));
+        };
+        match scope {
+            Scope::AllExcept(ignored) if !ignored.is_empty() => {
+                let terms: Vec<_> = ignored.iter().map(|name| format!("metadata.namespace!={name}")).collect();
+                select("field", &terms.join(","));
+            }
+            Scope::Object(key) => select("field", &format!("metadata.name={}", key.name())),
+            Scope::Service(key) => select("label", &format!("{SERVICE_LABEL}={}", key.name())),
+            Scope::AllExcept(_) | Scope::Namespace(_) => {}
+        }
+        if *kind == Kind::ConfigMap {
+            select("label", &format!("{BODY_LABEL}=true"));
+        }
+        url
+    }
+
+    async fn send(&self, event: Event) {
+        // The feed aborts this task when it is dropped, so a closed channel needs no handling.
+        let _ = self.events.send(event).await;
+    }
+}

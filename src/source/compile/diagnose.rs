@@ -1,0 +1,71 @@
+//! An object's problems: those found while building it, and those that depend on its rivals.
+
+use std::sync::Arc;
+
+use super::{Compiler, Node};
+use crate::routing::{PathKind, Route, RouteKind};
+use crate::source::key::Id;
+use crate::source::problem::{Class, Diagnosis, Problem};
+
+const MOST_SHADOWED_RULES: usize = 10;
+
+impl Compiler {
+    pub fn ids(&self) -> impl Iterator<Item = &Id> {
+        self.nodes.keys()
+    }
+
+    /// The problems that are known without a search of the table. `None` if there is no such object.
+    pub fn problems(&self, id: &Id) -> Option<Vec<Problem>> {
+        let mut problems = self.nodes.get(id)?.problems().to_vec();
+        if let Some(host) = self.hosts.refused.get(id) {
+            let message =
+                format!("its TLS settings are not used for {host}, on which another namespace has an older claim");
+            problems.push(Class::Warning.because("HostClaimed", message));
+        }
+        Some(problems)
+    }
+
+    pub fn diagnose(&self, id: &Id) -> Option<Diagnosis> {
+        let mut problems = self.problems(id)?;
+        problems.extend(self.shadowing(self.nodes.get(id)?));
+        Some(Diagnosis { problems })
+    }
+
+    fn shadowing(&self, node: &Node) -> Vec<Problem> {
+        let rules = || node.routes.iter().flat_map(|route| (0..route.rules.len()).map(move |index| (route, index)));
+        let shadowed: Vec<_> =
+            rules().filter_map(|(route, index)| Some((route, index, self.table.shadowed_by(route, index)?))).collect();
+        if let Some((route, _, taker)) = shadowed.iter().find(|(route, _, taker)| taker.id != route.id)
+            && shadowed.len() == rules().count()
+        {
+            let message = format!("no request can reach it: {} comes first", describe(taker, route));
+            return vec![Class::Rejected.because("Shadowed", message)];
+        }
+        let each = shadowed.into_iter().take(MOST_SHADOWED_RULES).map(|(route, index, taker)| {
+            let message =
+                format!("no request can reach {}: {} comes first", rule_name(route, index), describe(taker, route));
+            Class::Warning.because("RuleShadowed", message)
+        });
+        each.collect()
+    }
+}
+
+/// Names `taker` only to a route in its own namespace.
+fn describe(taker: &Arc<Route>, to: &Route) -> String {
+    if taker.id == to.id {
+        "another of its own rules".into()
+    } else if taker.id.namespace == to.id.namespace {
+        format!("{} {:?}", taker.id.kind.as_str(), taker.id.name)
+    } else {
+        "a route in another namespace".into()
+    }
+}
+
+fn rule_name(route: &Route, index: usize) -> String {
+    let rule = &route.rules[index];
+    match (route.id.kind, rule.hosts(), rule.paths()) {
+        (RouteKind::Ingress, _, [path]) if path.kind() == PathKind::LastResort => "spec.defaultBackend".into(),
+        (RouteKind::Ingress, [host], [path]) => format!("{host}{path}"),
+        _ => format!("spec.rules[{index}]"),
+    }
+}

@@ -1,0 +1,212 @@
+//! From the store to a routing table, rebuilding only what a change touches.
+//!
+//! Building an object records which others it read. That record, reversed, says what to rebuild.
+
+mod backends;
+mod diagnose;
+mod hosts;
+mod lookup;
+mod policy;
+mod route;
+mod wake;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use self::backends::Backends;
+use self::hosts::HostClaims;
+use self::lookup::Lookup;
+use self::route::Builder;
+use self::wake::WakeGraph;
+use super::key::{Id, Key, Kind};
+use super::problem::Problem;
+use super::store::{Changes, Store};
+use crate::counts::Registry;
+use crate::net::tls::{Hosts, Identity};
+use crate::routing::{HostPattern, Route, RouteKind, Table};
+
+const COMPILED: [Kind; 4] = [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy];
+
+/// What one object compiles to.
+#[derive(Default)]
+struct Node {
+    routes: Box<[Arc<Route>]>,
+    reads: Box<[Id]>,
+    /// Boxed, because most objects have none.
+    rare: Option<Box<Rare>>,
+}
+
+#[derive(Default)]
+struct Rare {
+    problems: Vec<Problem>,
+    /// An Ingress's claims, each with its certificate if it names one.
+    hosts: Vec<(HostPattern, Option<Identity>)>,
+    /// The keys of the counts that its routes keep active.
+    wake_with: Vec<Key>,
+}
+
+impl Node {
+    fn problems(&self) -> &[Problem] {
+        self.rare.as_ref().map_or(&[], |rare| &rare.problems)
+    }
+}
+
+/// The outcome of [`Compiler::apply`].
+#[derive(Default)]
+pub struct Applied {
+    /// Every object whose diagnosis may differ now, deleted ones included.
+    pub touched: HashSet<Id>,
+    pub table_changed: bool,
+    /// Set when the TLS settings of hosts may have changed.
+    pub hosts: Option<Hosts>,
+}
+
+pub struct Compiler {
+    pub table: Table,
+    counts: Arc<Registry>,
+    /// Also report objects whose shadowing a change may have altered.
+    tracks_rivals: bool,
+    nodes: HashMap<Id, Node>,
+    /// Pairs of an object that was read and one that read it.
+    readers: BTreeSet<(Id, Id)>,
+    /// How many routes use each key of the counts.
+    counted: HashMap<Arc<str>, u32>,
+    backends: Backends,
+    hosts: HostClaims,
+    wake: WakeGraph,
+    /// How many objects have routes in the table.
+    pub routed: usize,
+}
+
+impl Compiler {
+    pub fn new(counts: Arc<Registry>, tracks_rivals: bool) -> Self {
+        Self {
+            table: Table::default(),
+            counts,
+            tracks_rivals,
+            nodes: HashMap::default(),
+            readers: BTreeSet::new(),
+            counted: HashMap::default(),
+            backends: Backends::default(),
+            hosts: HostClaims::default(),
+            wake: WakeGraph::default(),
+            routed: 0,
+        }
+    }
+
+    pub fn apply(&mut self, store: &Store, changes: &Changes) -> Applied {
+        // First, because requests may be waiting for these.
+        for service in &changes.endpoints {
+            self.backends.refresh(store, service);
+        }
+
+        let mut applied = Applied::default();
+        let stale = self.stale(store, changes);
+        let find_rivals = self.tracks_rivals && !changes.availability && !self.nodes.is_empty();
+        let mut hosts_changed = false;
+        let mut released = Vec::new();
+        for id in &stale {
+            // Built before the old one goes, so that backends live on.
+            let new = self.build(store, id);
+            let old = self.nodes.remove(id);
+            for node in old.iter().chain(&new) {
+                applied.table_changed |= !node.routes.is_empty();
+                hosts_changed = hosts_changed || self.hosts.concerns(node);
+                if find_rivals {
+                    let rivals = node.routes.iter().flat_map(|route| self.table.rivals(route));
+                    applied.touched.extend(rivals.map(|route| id_of(route)));
+                }
+            }
+            if let Some(old) = old {
+                self.unlink(id, &old, &mut released);
+            }
+            if let Some(new) = new {
+                self.link(id, &new);
+                self.nodes.insert(id.clone(), new);
+            }
+        }
+        // Only now, so that counts survive passing from one object to another.
+        for key in released {
+            if self.counted.get(&key) == Some(&0) {
+                self.counted.remove(&key);
+                self.counts.remove(&key);
+            }
+        }
+        self.wake.settle(&self.counts);
+        if hosts_changed {
+            applied.hosts = Some(self.hosts.rebuild(&self.nodes, &mut applied.touched));
+        }
+        applied.touched.extend(stale);
+        applied
+    }
+
+    /// The objects to build again.
+    fn stale(&self, store: &Store, changes: &Changes) -> HashSet<Id> {
+        let mut stale = HashSet::default();
+        if changes.availability {
+            stale
+                .extend(COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone()))));
+        }
+        for id in &changes.objects {
+            let readers = self.readers.range((id.clone(), (Kind::ALL[0], Key::least()))..);
+            stale.extend(readers.take_while(|(read, _)| read == id).map(|(_, reader)| reader.clone()));
+            if COMPILED.contains(&id.0) {
+                stale.insert(id.clone());
+            }
+        }
+        stale
+    }
+
+    fn build(&mut self, store: &Store, id: &Id) -> Option<Node> {
+        let mut builder = Builder {
+            lookup: Lookup::new(store),
+            backends: &mut self.backends,
+            counts: &self.counts,
+            rare: Rare::default(),
+        };
+        let routes = builder.build(id)?;
+        let Builder { lookup: Lookup { mut reads, problems, .. }, rare, .. } = builder;
+        reads.sort_unstable();
+        reads.dedup();
+        let is_common = problems.is_empty() && rare.hosts.is_empty() && rare.wake_with.is_empty();
+        let rare = (!is_common).then(|| Box::new(Rare { problems, ..rare }));
+        Some(Node { routes: routes.into_iter().map(Arc::new).collect(), reads: reads.into(), rare })
+    }
+
+    fn link(&mut self, id: &Id, node: &Node) {
+        self.readers.extend(node.reads.iter().map(|read| (read.clone(), id.clone())));
+        for route in &node.routes {
+            self.table.insert(route);
+            *self.counted.entry(Arc::clone(route.counts.key())).or_default() += 1;
+        }
+        self.wake.set(node, true);
+        self.routed += usize::from(!node.routes.is_empty());
+    }
+
+    fn unlink(&mut self, id: &Id, node: &Node, released: &mut Vec<Arc<str>>) {
+        for read in &node.reads {
+            self.readers.remove(&(read.clone(), id.clone()));
+        }
+        for route in &node.routes {
+            self.table.remove(route);
+            self.backends.note_release();
+            if let Some(users) = self.counted.get_mut(route.counts.key()) {
+                *users -= 1;
+                released.push(Arc::clone(route.counts.key()));
+            }
+        }
+        self.wake.set(node, false);
+        self.routed -= usize::from(!node.routes.is_empty());
+    }
+}
+
+fn id_of(route: &Route) -> Id {
+    let kind = match route.id.kind {
+        RouteKind::InterceptorRoute => Kind::InterceptorRoute,
+        RouteKind::HttpScaledObject => Kind::HttpScaledObject,
+        RouteKind::Ingress => Kind::Ingress,
+    };
+    (kind, Key::new(&route.id.namespace, &route.id.name))
+}

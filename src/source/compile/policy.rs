@@ -1,0 +1,176 @@
+//! Attaches RoutePolicies to routes.
+
+use std::sync::Arc;
+
+use super::lookup::Lookup;
+use crate::net::tls::{BackendTls, ClientAuth, HostTls};
+use crate::routing::{Access, DontWake, Policy, WaitingPage};
+use crate::source::key::{Id, Key, Kind};
+use crate::source::model::{self, Tls};
+use crate::source::problem::Class;
+use crate::source::subscription::Availability;
+
+pub struct Attached {
+    pub policy: Arc<Policy>,
+    /// TLS to the backend is asked for and cannot be had. Nothing may go out without it.
+    pub unusable: bool,
+    pub wake_with: Vec<Key>,
+}
+
+/// The policy in force on a route. Its own problems are left for [`review`] to report.
+pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
+    let policies = lookup.store.policies(route);
+    let ((key, given), losers) = policies.split_first()?;
+    let mut quiet = Lookup::new(lookup.store);
+    let mut policy = build(&mut quiet, key, given);
+    // A route is closed while a Secret is on its way too, but that passes and is no fault.
+    let is_certain = quiet.problems.iter().all(|problem| problem.class != Class::Unknown);
+    lookup.reads.append(&mut quiet.reads);
+
+    if let Some((loser, _)) = losers.iter().find(|(_, loser)| loser.has_access_rules) {
+        policy.access.get_or_insert_default().closed = true;
+        let message = format!(
+            "RoutePolicy {:?} has access rules and lost to {:?}, so every request gets 403",
+            loser.name(),
+            key.name()
+        );
+        lookup.report(Class::Warning, "Closed", message);
+    } else if is_certain && policy.access.as_ref().is_some_and(|access| access.closed) {
+        let message =
+            format!("the access rules of RoutePolicy {:?} cannot be enforced, so every request gets 403", key.name());
+        lookup.report(Class::Warning, "Closed", message);
+    }
+    let unusable = given.tls.to_backend.is_some() && policy.backend_tls.is_none();
+    if unusable && is_certain {
+        let message =
+            format!("the backend TLS of RoutePolicy {:?} cannot be set up, so the route answers 503", key.name());
+        lookup.report(Class::Warning, "Closed", message);
+    }
+    Some(Attached { policy: Arc::new(policy), unusable, wake_with: given.wake_with.clone() })
+}
+
+/// Finds a policy's own problems.
+pub fn review(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) {
+    for error in &given.errors {
+        let effect = if given.has_access_rules {
+            "the policy has access rules, so its routes are closed"
+        } else {
+            "that part is left out"
+        };
+        lookup.report(Class::Rejected, "Invalid", format!("{error}; {effect}"));
+    }
+    build(lookup, key, given);
+    for target in &given.targets {
+        review_target(lookup, key, given, target);
+    }
+    for follower in &given.wake_with {
+        review_follower(lookup, follower);
+    }
+}
+
+fn review_target(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy, target: &Id) {
+    let (kind, name) = (target.0, target.1.name());
+    if lookup.get(kind, &target.1).is_none() {
+        lookup.report_absent(kind, &target.1, "TargetNotFound");
+    } else if kind == Kind::Ingress && lookup.store.ingress(&target.1).is_none() {
+        lookup.report(Class::Unresolved, "TargetNotFound", format!("Ingress {name:?} is of another class"));
+    } else if kind == Kind::HttpScaledObject && lookup.get(Kind::InterceptorRoute, &target.1).is_some() {
+        let also_named = given.targets.contains(&(Kind::InterceptorRoute, target.1.clone()));
+        if !also_named {
+            let message = format!(
+                "HTTPScaledObject {name:?} is replaced by the InterceptorRoute of that name; target that instead"
+            );
+            lookup.report(Class::Unresolved, "TargetNotFound", message);
+        }
+    }
+    if let Some((winner, _)) = lookup.store.policies(target).first().filter(|(winner, _)| *winner != key) {
+        let effect = if given.has_access_rules { "; this one has access rules, so that route is closed" } else { "" };
+        let message = format!("RoutePolicy {:?} also targets {kind} {name:?} and comes first{effect}", winner.name());
+        lookup.report(Class::Rejected, "Conflicted", message);
+    }
+}
+
+fn review_follower(lookup: &mut Lookup<'_>, follower: &Key) {
+    if let Some(service) = follower.name().strip_prefix("service:") {
+        let service = follower.sibling(service);
+        if lookup.get(Kind::Service, &service).is_none() {
+            lookup.report_absent(Kind::Service, &service, "ServiceNotFound");
+        }
+    } else if [Kind::InterceptorRoute, Kind::HttpScaledObject]
+        .into_iter()
+        .all(|kind| lookup.get(kind, follower).is_none())
+    {
+        let is_hidden =
+            lookup.store.availability(Kind::InterceptorRoute, follower.namespace()) == Some(Availability::Forbidden);
+        let class = if is_hidden { Class::Unknown } else { Class::Unresolved };
+        lookup.report(
+            class,
+            "RouteNotFound",
+            format!("spec.wakeWith: no route named {:?} can be found", follower.name()),
+        );
+    }
+}
+
+fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
+    let dont_wake = given.dont_wake.iter().map(|entry| DontWake {
+        user_agent: entry.user_agent.clone(),
+        methods: entry.methods.clone(),
+        path: entry.path.clone(),
+        headers: entry.headers.clone(),
+        sources: entry.sources.clone(),
+        reply: lookup.reply(&entry.reply),
+    });
+    Policy {
+        name: key.name().into(),
+        dont_wake: dont_wake.collect(),
+        access: access(lookup, given),
+        backend_tls: backend_tls(lookup, &given.tls),
+        limits: given.limits,
+        waiting_page: given.waiting_page.as_ref().map(|page| WaitingPage {
+            after: page.after,
+            template: page
+                .template
+                .as_ref()
+                .and_then(|(map, entry)| lookup.files(map, Some(entry))?.get(entry).cloned()),
+        }),
+        retry: given.retry.as_ref().map(|retry| crate::routing::Retry { on_status: retry.on_status.clone(), ..*retry }),
+        cache: given.cache.as_ref().map(|cache| crate::routing::CachePolicy {
+            rules: cache
+                .rules
+                .iter()
+                .map(|rule| crate::routing::CacheRule { path: rule.path.clone(), ..*rule })
+                .collect(),
+            ..*cache
+        }),
+    }
+}
+
+fn access(lookup: &mut Lookup<'_>, given: &model::Policy) -> Option<Access> {
+    let tls = &given.tls;
+    let auth = if tls.client_certificate_optional { ClientAuth::optional } else { ClientAuth::require };
+    let host = HostTls {
+        certificate: tls.certificate.as_ref().and_then(|secret| lookup.identity(secret)),
+        client_auth: tls.client_ca.as_ref().and_then(|secret| lookup.roots(secret)).map(auth),
+        min_version: tls.min_version,
+        disable_http2: tls.disable_http2,
+    };
+    let lacks_ca = tls.client_ca.is_some() && host.client_auth.is_none();
+    let access = Access {
+        closed: lacks_ca || (given.has_access_rules && !given.errors.is_empty()),
+        allow: given.allow.clone(),
+        redirect_to_https: tls.redirect,
+        tls: (host != HostTls::default()).then(|| host.into()),
+    };
+    (access.closed || access.allow.is_some() || access.redirect_to_https || access.tls.is_some()).then_some(access)
+}
+
+fn backend_tls(lookup: &mut Lookup<'_>, given: &Tls) -> Option<Arc<BackendTls>> {
+    let given = given.to_backend.as_ref()?;
+    let roots = given.ca.as_ref().and_then(|secret| lookup.roots(secret));
+    let client = given.client.as_ref().and_then(|secret| lookup.identity(secret));
+    if roots.is_some() != given.ca.is_some() || client.is_some() != given.client.is_some() {
+        return None;
+    }
+    // A bad name is already among the policy's errors.
+    BackendTls::new(roots, given.server_name.as_deref(), client).ok().map(Arc::new)
+}

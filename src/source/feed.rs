@@ -1,0 +1,263 @@
+//! Applies what the watches or the files say to the store, a burst at a time.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::cluster::{SecretRequests, Watch, fetch_secrets};
+use super::files::{self, Loader};
+use super::health::Health;
+use super::key::{Id, Key, Kind};
+use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
+use super::store::{Changes, Store};
+use super::subscription::{Availability, Subscription};
+use super::{Error, Options, Origin, metrics};
+
+/// Events that may wait, which is also the most that one burst takes. Nothing waits for a burst to fill.
+const BURST: usize = 128;
+
+/// Numbers are places in the store's subscriptions.
+pub enum Event {
+    ListBegan(usize),
+    Page(usize, Vec<Update>),
+    /// Whatever the list did not hold is gone.
+    ListEnded(usize, Availability),
+    Updated(Update),
+    Deleted(Kind, Key),
+    /// A Secret changed, and is to be fetched if anything names it.
+    SecretTouched(Key),
+    SecretFetched(Key, Box<Secret>),
+    /// The manifests, whole.
+    Replaced(Vec<Update>),
+}
+
+/// An object as the API server sent it.
+pub struct Seen<'a> {
+    pub kind: Kind,
+    pub key: &'a Key,
+    /// `None` when it was deleted.
+    pub json: Option<&'a str>,
+}
+
+/// A list under way.
+#[derive(Default)]
+struct Listing {
+    seen: HashSet<Key>,
+    /// Kept back until the list ends, so that no half of it is ever published.
+    changed: Vec<Update>,
+}
+
+pub struct Feed {
+    pub store: Store,
+    decoder: Decoder,
+    events: mpsc::Receiver<Event>,
+    listings: Vec<Listing>,
+    secret_requests: Arc<SecretRequests>,
+    /// Asked for and not yet fetched. The first table waits for these.
+    awaited_secrets: HashSet<Key>,
+    synced: bool,
+    tasks: JoinSet<()>,
+}
+
+impl Feed {
+    pub fn start(
+        options: Options,
+        purpose: Purpose,
+        subscriptions: Vec<Subscription>,
+        health: &Health,
+    ) -> Result<Self, Error> {
+        let (sender, events) = mpsc::channel(BURST);
+        let decoder = Decoder::new(purpose, options.ingress_class.as_deref());
+        let mut feed = Self::idle(subscriptions.clone(), decoder.clone(), events);
+        match options.origin {
+            Origin::Manifests(path) => {
+                let loader = Loader { subscriptions, decoder };
+                feed.replace(files::follow(path, loader, sender, health.add("manifests".into()))?);
+            }
+            Origin::Cluster(client) => {
+                for (index, subscription) in subscriptions.into_iter().enumerate() {
+                    let (client, decoder, events) = (client.clone(), decoder.clone(), sender.clone());
+                    let reporter = health.add(subscription.name());
+                    feed.tasks.spawn(Watch { client, subscription, index, decoder, events, reporter }.run());
+                }
+                feed.tasks.spawn(fetch_secrets(client, Arc::clone(&feed.secret_requests), sender));
+            }
+        }
+        metrics::export_staleness(health);
+        Ok(feed)
+    }
+
+    /// The store that one reading of some manifests makes.
+    pub fn once(loader: Loader, updates: Vec<Update>) -> Store {
+        let mut feed = Self::idle(loader.subscriptions, loader.decoder, mpsc::channel(1).1);
+        feed.replace(updates);
+        feed.store
+    }
+
+    fn idle(subscriptions: Vec<Subscription>, decoder: Decoder, events: mpsc::Receiver<Event>) -> Self {
+        Self {
+            listings: subscriptions.iter().map(|_| Listing::default()).collect(),
+            store: Store::new(subscriptions, decoder.ingress_class.as_deref()),
+            decoder,
+            events,
+            secret_requests: Arc::default(),
+            awaited_secrets: HashSet::default(),
+            synced: false,
+            tasks: JoinSet::new(),
+        }
+    }
+
+    /// Waits for changes. The first call returns once everything has been listed. Cancel-safe.
+    ///
+    /// With [`Purpose::Reviewing`], `tap` sees every version of the kinds that the operator
+    /// writes or reads, and any of those ends the wait, even if the store did not change.
+    pub async fn changes(&mut self, mut tap: impl FnMut(Seen<'_>)) -> Changes {
+        let mut tapped = false;
+        loop {
+            let was_synced = self.synced;
+            self.synced = was_synced
+                || (self.awaited_secrets.is_empty()
+                    && self.store.subscriptions.iter().all(|(_, state)| state.is_some()));
+            if self.synced && (tapped || !was_synced || !self.store.changes.is_empty()) {
+                return std::mem::take(&mut self.store.changes);
+            }
+            let mut burst = Vec::new();
+            if self.events.recv_many(&mut burst, BURST).await == 0 {
+                // Every sender has ended, so what is known is all that will be.
+                std::future::pending::<()>().await;
+            }
+            for event in burst {
+                self.apply(event, &mut |seen| {
+                    tapped = true;
+                    tap(seen);
+                });
+            }
+            self.review_secrets();
+        }
+    }
+
+    fn apply(&mut self, event: Event, tap: &mut impl FnMut(Seen<'_>)) {
+        match event {
+            Event::ListBegan(index) => self.listings[index] = Listing::default(),
+            Event::Page(index, updates) => {
+                // The operator's view must agree with what its tap has seen, and it serves no traffic.
+                let keep_back = self.synced && self.decoder.purpose != Purpose::Reviewing;
+                for update in updates {
+                    self.listings[index].seen.insert(update.id.1.clone());
+                    if !keep_back {
+                        self.put(update, tap);
+                    } else if !self.store.is_current(&update) {
+                        self.listings[index].changed.push(update);
+                    }
+                }
+            }
+            Event::ListEnded(index, availability) => self.end_list(index, availability, tap),
+            Event::Updated(update) => self.put(update, tap),
+            Event::Deleted(kind, key) => self.delete(&(kind, key), tap),
+            Event::SecretTouched(key) if self.store.is_named(&key) => self.secret_requests.add(&key),
+            Event::SecretTouched(_) => {}
+            Event::SecretFetched(key, secret) => {
+                self.awaited_secrets.remove(&key);
+                if self.store.is_named(&key) {
+                    self.store.put(self.decoder.secret(key, *secret));
+                }
+            }
+            Event::Replaced(updates) => self.replace(updates),
+        }
+    }
+
+    fn put(&mut self, update: Update, tap: &mut impl FnMut(Seen<'_>)) {
+        let (kind, key) = &update.id;
+        if let Some(error) = &update.error {
+            tracing::warn!(%kind, object = %key, error, "ignoring an object that cannot be read");
+        }
+        if let Some(json) = &update.json {
+            tap(Seen { kind: *kind, key, json: Some(json) });
+        }
+        self.store.put(update);
+    }
+
+    fn delete(&mut self, id: &Id, tap: &mut impl FnMut(Seen<'_>)) {
+        if self.store.remove(id).is_some() && self.decoder.purpose == Purpose::Reviewing && model::is_shown(id.0) {
+            tap(Seen { kind: id.0, key: &id.1, json: None });
+        }
+    }
+
+    fn end_list(&mut self, index: usize, availability: Availability, tap: &mut impl FnMut(Seen<'_>)) {
+        let mut listing = std::mem::take(&mut self.listings[index]);
+        if availability != Availability::Available {
+            listing = Listing::default();
+        }
+        let (subscription, state) = &mut self.store.subscriptions[index];
+        self.store.changes.availability |= state.replace(availability) != Some(availability);
+        let subscription = subscription.clone();
+        if subscription.kind == Kind::Secret {
+            // Any of them may have changed while the watch was away.
+            let named = self.store.named_secrets().filter(|key| subscription.contains(key));
+            for key in named.cloned().collect::<Vec<_>>() {
+                self.fetch_secret(key);
+            }
+            return;
+        }
+        let known = self.store.all(subscription.kind).map(|(key, _)| key);
+        let gone = known.filter(|key| subscription.contains(key) && !listing.seen.contains(key));
+        for key in gone.cloned().collect::<Vec<_>>() {
+            self.delete(&(subscription.kind, key), tap);
+        }
+        for update in listing.changed {
+            self.put(update, tap);
+        }
+    }
+
+    /// Fetches Secrets that have come to be named, and forgets those that no longer are.
+    fn review_secrets(&mut self) {
+        for key in std::mem::take(&mut self.store.secrets_to_review) {
+            if !self.store.is_named(&key) {
+                self.awaited_secrets.remove(&key);
+                self.store.remove(&(Kind::Secret, key));
+            } else if self.store.get(Kind::Secret, &key).is_none() {
+                self.fetch_secret(key);
+            }
+        }
+    }
+
+    fn fetch_secret(&mut self, key: Key) {
+        if self.store.availability(Kind::Secret, key.namespace()) == Some(Availability::Available) {
+            self.secret_requests.add(&key);
+            self.awaited_secrets.insert(key);
+        }
+    }
+
+    fn replace(&mut self, updates: Vec<Update>) {
+        for (_, state) in &mut self.store.subscriptions {
+            *state = Some(Availability::Available);
+        }
+        let present: HashSet<Id> = updates.iter().map(|update| update.id.clone()).collect();
+        let known = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Secret);
+        let known = known.flat_map(|kind| self.store.all(kind).map(move |(key, _)| (kind, key.clone())));
+        for id in known.filter(|id| !present.contains(id)).collect::<Vec<_>>() {
+            self.store.remove(&id);
+        }
+        let mut secrets = Vec::new();
+        for update in updates {
+            match update.object {
+                Object::Secret(_) => secrets.push(update),
+                _ => self.store.put(update),
+            }
+        }
+        // Only now is it known which Secrets are named.
+        let missing = self.store.named_secrets().filter(|key| {
+            self.store.availability(Kind::Secret, key.namespace()).is_some()
+                && !present.contains(&(Kind::Secret, (*key).clone()))
+        });
+        secrets.extend(missing.map(|key| self.decoder.secret(key.clone(), Secret::unusable(Unusable::Missing))));
+        for update in secrets {
+            if self.store.is_named(&update.id.1) {
+                self.store.put(update);
+            }
+        }
+        self.review_secrets();
+    }
+}

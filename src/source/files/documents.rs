@@ -1,0 +1,129 @@
+//! From a file's bytes to its documents.
+
+use std::borrow::Cow;
+
+use serde_json::Value;
+
+/// Calls `each` for every document that is not empty. An error never quotes the file, which may
+/// hold keys.
+pub fn parse(bytes: &[u8], mut each: impl FnMut(Value)) -> Result<(), String> {
+    let mut text = decode(bytes)?;
+    // Joining files with `cat` leaves byte order marks at the start of later lines too.
+    if text.contains("\n\u{feff}") {
+        text = text.replace("\n\u{feff}", "\n").into();
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    let mut emit = |mut document: Value| {
+        drop_nulls(&mut document);
+        if !document.is_null() {
+            each(document);
+        }
+    };
+
+    // JSON values in a row, as `jq` prints them, are not YAML.
+    let json = || serde_json::Deserializer::from_str(text);
+    if text.trim_start().starts_with(['{', '['])
+        && json().into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok())
+    {
+        for document in json().into_iter() {
+            emit(document.map_err(|error| error.to_string())?);
+        }
+        return Ok(());
+    }
+    for document in serde_saphyr::read_with_options(&mut text.as_bytes(), yaml_options()) {
+        emit(document.map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?);
+    }
+    Ok(())
+}
+
+/// Lifts the limits on size, and keeps those on depth and on the expansion of aliases.
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_reader_input_bytes: None,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_total_scalar_bytes: 1 << 30,
+            max_buffered_comment_events: 1 << 20,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
+        _ => {
+            return str::from_utf8(bytes).map(Cow::from).map_err(|error| {
+                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                format!("line {line} is not UTF-8; save the file as UTF-8")
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    match text {
+        Ok(text) if odd.is_empty() && !text.contains('\0') => Ok(text.into()),
+        _ => Err("the file is neither UTF-8 nor UTF-16; save it as UTF-8".into()),
+    }
+}
+
+/// The API server takes a null field as one left out.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
+        let mut all = Vec::new();
+        parse(bytes, |document| all.push(document)).map(|()| all)
+    }
+
+    #[test]
+    fn every_way_of_saving_reads_the_same() {
+        let clean = "a: é\n---\nb: [1]\n";
+        let utf16 = |order: fn(u16) -> [u8; 2]| format!("\u{feff}{clean}").encode_utf16().flat_map(order).collect();
+        let forms: [Vec<u8>; 8] = [
+            clean.into(),
+            clean.replace('\n', "\r\n").into(),
+            "\u{feff}a: é\n---\n\u{feff}b: [1]".into(),
+            "---\n# Source: a.yaml\n---\na: é\nc: null\n...\n---\n---\nb:\n- 1\n---\n".into(),
+            "{\n\t\"a\": \"\\u00e9\"\n}\n{\"b\": [1]}".into(),
+            "{a: é}\n---\n{b: [1]}".into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        for form in forms {
+            assert_eq!(documents(&form), Ok(vec![json!({"a": "é"}), json!({"b": [1]})]), "{form:?}");
+        }
+    }
+
+    #[test]
+    fn errors_give_the_line_and_do_not_quote_it() {
+        let error = documents(b"a: 1\nkey: hunter2: x\n").unwrap_err();
+        assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
+        assert!(documents(b"a: 1\na: 2\n").unwrap_err().contains("duplicate"));
+        assert!(documents(b"a: 1\nb: \xe9\n").unwrap_err().contains("line 2 is not UTF-8"));
+    }
+
+    #[test]
+    fn depth_is_bounded() {
+        assert!(documents(("[".repeat(5000) + &"]".repeat(5000)).as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,73 @@
+//! Objects from YAML or JSON files.
+
+mod documents;
+mod load;
+mod schema;
+mod walk;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+pub use load::Mistake;
+pub(super) use load::{Loaded, Loader};
+
+use super::Error;
+use super::feed::Event;
+use super::health::Reporter;
+use super::metrics::MANIFEST_ERRORS;
+use super::model::Update;
+
+/// Polling sees every way of replacing a file, a ConfigMap volume's swap of links included.
+const POLL: Duration = Duration::from_millis(25);
+
+/// Loads the manifests, then reloads them on a thread of their own until `events` closes.
+pub(super) fn follow(
+    path: PathBuf,
+    loader: Loader,
+    events: mpsc::Sender<Event>,
+    reporter: Reporter,
+) -> Result<Vec<Update>, Error> {
+    let paths = [path];
+    let mut in_use = walk::stamps(&paths);
+    let first = loader.load(&paths, |_, _| {}).into_result()?;
+    MANIFEST_ERRORS.set(0);
+    reporter.live();
+
+    let reload = move || {
+        let mut previous = in_use.clone();
+        while !events.is_closed() {
+            let began = Instant::now();
+            let current = walk::stamps(&paths);
+            let pause = POLL.max(began.elapsed() * 100).min(Duration::from_secs(1));
+            // A file is read only once it has stopped changing, lest half of it be taken for the whole.
+            if current != in_use && current == previous {
+                let loaded = loader.load(&paths, |_, _| {});
+                if walk::stamps(&paths) == current {
+                    in_use.clone_from(&current);
+                    deliver(loaded, &events, &reporter);
+                }
+            }
+            previous = current;
+            std::thread::sleep(pause);
+        }
+    };
+    std::thread::Builder::new().name("manifests".into()).spawn(reload).map_err(Error::Thread)?;
+    Ok(first)
+}
+
+fn deliver(loaded: Loaded, events: &mpsc::Sender<Event>, reporter: &Reporter) {
+    MANIFEST_ERRORS.set(loaded.mistakes.len().try_into().unwrap_or(i64::MAX));
+    match loaded.into_result() {
+        Ok(updates) => {
+            tracing::info!(objects = updates.len(), "manifests reloaded");
+            reporter.live();
+            let _ = events.blocking_send(Event::Replaced(updates));
+        }
+        Err(error) => {
+            tracing::error!(%error, "manifests not reloaded");
+            reporter.failed(&error.to_string(), Duration::ZERO);
+        }
+    }
+}

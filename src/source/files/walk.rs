@@ -1,0 +1,70 @@
+//! Finds manifest files, and tells when they change.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Every file to read, in a fixed order. A file that links reach twice is listed once.
+pub fn files(paths: &[PathBuf]) -> Vec<(PathBuf, io::Result<Metadata>)> {
+    let mut walk = Walk::default();
+    for path in paths {
+        walk.visit(path, true);
+    }
+    walk.found
+}
+
+/// Equal results mean that no file was added, removed, replaced or written.
+pub fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Option<impl PartialEq + Clone + use<>>)> {
+    let stamp = |file: Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec(), file.modified().ok());
+    files(paths).into_iter().map(|(path, file)| (path, file.ok().map(stamp))).collect()
+}
+
+#[derive(Default)]
+struct Walk {
+    found: Vec<(PathBuf, io::Result<Metadata>)>,
+    visited: HashSet<(u64, u64)>,
+}
+
+impl Walk {
+    fn visit(&mut self, path: &Path, named: bool) {
+        let wanted = named || is_manifest(path);
+        match path.metadata() {
+            Ok(entry) if entry.is_dir() => {
+                if self.visited.insert((entry.dev(), entry.ino())) {
+                    self.enter(path);
+                }
+            }
+            // A pipe is read only when it is named: one found in a folder might never end.
+            Ok(entry) if wanted && (named || entry.is_file()) => {
+                if self.visited.insert((entry.dev(), entry.ino())) {
+                    self.found.push((path.into(), Ok(entry)));
+                }
+            }
+            Err(error) if wanted => self.found.push((path.into(), Err(error))),
+            _ => {}
+        }
+    }
+
+    fn enter(&mut self, folder: &Path) {
+        let names = folder
+            .read_dir()
+            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>());
+        match names {
+            Ok(mut names) => {
+                // Hidden entries are editors' leftovers, `.git`, and a volume's `..data`.
+                names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
+                names.sort();
+                for name in names {
+                    self.visit(&folder.join(name), false);
+                }
+            }
+            Err(error) => self.found.push((folder.into(), Err(error))),
+        }
+    }
+}
+
+fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+}

@@ -1,0 +1,65 @@
+//! The source's series in the default Prometheus registry.
+
+use std::sync::LazyLock;
+
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+
+use super::health::{Health, State};
+
+pub static RELISTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let opts = Opts::new("wakegate_source_relists_total", "Times that a watch had to list everything again.");
+    register(IntCounterVec::new(opts, &["watch"]))
+});
+
+pub static MANIFEST_ERRORS: LazyLock<IntGauge> = LazyLock::new(|| {
+    register(IntGauge::new("wakegate_manifest_errors", "Mistakes that keep the manifests from being reloaded."))
+});
+
+pub static TABLE_UPDATES: LazyLock<IntCounter> =
+    LazyLock::new(|| register(IntCounter::new("wakegate_table_updates_total", "Routing tables published.")));
+
+pub static ROUTES: LazyLock<IntGauge> =
+    LazyLock::new(|| register(IntGauge::new("wakegate_routes", "Route objects in the routing table.")));
+
+pub static PROBLEMS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let opts = Opts::new("wakegate_object_problems", "1 while an object has this problem.");
+    register(IntGaugeVec::new(opts, &["kind", "namespace", "name", "reason"]))
+});
+
+/// Exports how stale each watch is, worked out at the time of the scrape.
+pub fn export_staleness(health: &Health) {
+    let opts = Opts::new("wakegate_source_stale_seconds", "How long a watch has been out of date, or 0.");
+    register(GaugeVec::new(opts, &["watch"]).map(|gauges| Staleness { gauges, health: health.clone() }));
+}
+
+fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("metric names and labels are constants");
+    // Fails only for a second source in one process, whose series then go unexported.
+    let _ = prometheus::register(Box::new(collector.clone()));
+    collector
+}
+
+#[derive(Clone)]
+struct Staleness {
+    gauges: GaugeVec,
+    health: Health,
+}
+
+impl Collector for Staleness {
+    fn desc(&self) -> Vec<&Desc> {
+        self.gauges.desc()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        for check in self.health.checks() {
+            let seconds = match check.state {
+                State::Stale { since, .. } => since.as_secs_f64(),
+                _ => 0.0,
+            };
+            self.gauges.with_label_values(&[&check.name]).set(seconds);
+        }
+        self.gauges.collect()
+    }
+}

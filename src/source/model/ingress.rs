@@ -1,0 +1,149 @@
+//! Ingresses and IngressClasses.
+
+use k8s_openapi::api::networking::v1::{HTTPIngressPath, IngressBackend, IngressClassSpec, IngressSpec, IngressTLS};
+
+use super::fields::{self, ServicePort};
+use super::{Metadata, parse};
+use crate::routing::{HostPattern, PathPattern, Rule};
+use crate::source::key::Key;
+
+const CONTROLLER: &str = "wakegate.dev/ingress";
+
+#[derive(Clone, Copy)]
+pub struct IngressClass {
+    pub is_ours: bool,
+    pub is_default: bool,
+}
+
+impl IngressClass {
+    pub(super) fn decode(metadata: &Metadata, spec: &str) -> Result<Self, String> {
+        let spec: IngressClassSpec = parse("spec", spec)?;
+        let is_default = metadata.annotations.as_ref().and_then(|known| known.is_default.as_deref()) == Some("true");
+        Ok(Self { is_ours: spec.controller.as_deref() == Some(CONTROLLER), is_default })
+    }
+}
+
+#[derive(Default)]
+pub struct Ingress {
+    pub created: i64,
+    /// It names our class. Otherwise it names none, and is ours only while ours is the default.
+    pub names_class: bool,
+    /// The rules of each backend. Those of backends that cannot be served have `None`, and answer 503.
+    pub backends: Vec<(Option<ServicePort>, Vec<Rule>)>,
+    /// The hosts that it lays claim to.
+    pub hosts: Vec<HostPattern>,
+    /// Each Secret, with the hosts that it is for.
+    pub certificates: Vec<(Key, Vec<HostPattern>)>,
+    /// The parts that cannot be served. The rest still is.
+    pub errors: Vec<String>,
+}
+
+impl Ingress {
+    /// `None` if it belongs to another class.
+    pub(super) fn decode(
+        key: &Key,
+        metadata: &Metadata,
+        spec: &str,
+        ours: Option<&str>,
+    ) -> Result<Option<Self>, String> {
+        let spec: IngressSpec = parse("spec", spec)?;
+        // Kubernetes asks controllers to honour the old annotation when it is there.
+        let annotated = metadata.annotations.as_ref().and_then(|known| known.class.as_deref());
+        let class = annotated.or(spec.ingress_class_name.as_deref());
+        if class.is_some() && class != ours {
+            return Ok(None);
+        }
+        let mut ingress = Self { created: metadata.created(), names_class: class.is_some(), ..Self::default() };
+        for (index, rule) in spec.rules.iter().flatten().enumerate() {
+            let field = format!("spec.rules[{index}]");
+            let Some(host) = ingress.host(&format!("{field}.host"), rule.host.as_deref().unwrap_or_default()) else {
+                continue;
+            };
+            for (index, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
+                let field = format!("{field}.http.paths[{index}]");
+                match path_pattern(path) {
+                    Ok(pattern) => {
+                        let rule = Rule::new(vec![host.clone()], vec![pattern], Vec::new());
+                        ingress.add(&format!("{field}.backend"), key, &path.backend, rule);
+                    }
+                    Err(cause) => ingress.errors.push(format!("{field}: {cause}")),
+                }
+            }
+            if !ingress.hosts.contains(&host) {
+                ingress.hosts.push(host);
+            }
+        }
+        if let Some(backend) = &spec.default_backend {
+            ingress.add_default(key, backend);
+        }
+        for (index, entry) in spec.tls.iter().flatten().enumerate() {
+            ingress.add_certificate(index, key, entry);
+        }
+        if let Err(error) = fields::check_weight(ingress.backends.iter().flat_map(|(_, rules)| rules)) {
+            ingress.backends.clear();
+            ingress.errors.push(error);
+        }
+        ingress.backends.shrink_to_fit();
+        ingress.backends.iter_mut().for_each(|(_, rules)| rules.shrink_to_fit());
+        ingress.hosts.shrink_to_fit();
+        ingress.certificates.shrink_to_fit();
+        Ok(Some(ingress))
+    }
+
+    fn host(&mut self, field: &str, text: &str) -> Option<HostPattern> {
+        HostPattern::parse(text)
+            .map(HostPattern::one_label)
+            .map_err(|cause| self.errors.push(format!("{field}: {cause}")))
+            .ok()
+    }
+
+    fn add(&mut self, field: &str, key: &Key, backend: &IngressBackend, rule: Rule) {
+        let target = service_port(field, key, backend).map_err(|error| self.errors.push(error)).ok();
+        match self.backends.iter_mut().find(|(known, _)| *known == target) {
+            Some((_, rules)) => rules.push(rule),
+            None => self.backends.push((target, vec![rule])),
+        }
+    }
+
+    /// The default backend takes what no rule does: first on this Ingress's hosts, then on any.
+    fn add_default(&mut self, key: &Key, backend: &IngressBackend) {
+        let mut hosts = self.hosts.clone();
+        if !hosts.contains(&HostPattern::Any) {
+            hosts.push(HostPattern::Any);
+        }
+        if self.hosts.is_empty() {
+            self.hosts.push(HostPattern::Any);
+        }
+        self.add("spec.defaultBackend", key, backend, Rule::new(hosts, vec![PathPattern::last_resort()], Vec::new()));
+    }
+
+    fn add_certificate(&mut self, index: usize, key: &Key, entry: &IngressTLS) {
+        // An entry without a Secret leaves its hosts to the certificate files.
+        let Some(secret) = entry.secret_name.as_deref().filter(|name| !name.is_empty()) else {
+            return;
+        };
+        let hosts = match entry.hosts.as_deref() {
+            None | Some([]) => self.hosts.clone(),
+            Some(hosts) => {
+                hosts.iter().filter_map(|host| self.host(&format!("spec.tls[{index}].hosts"), host)).collect()
+            }
+        };
+        self.certificates.push((key.sibling(secret), hosts));
+    }
+}
+
+fn path_pattern(path: &HTTPIngressPath) -> Result<PathPattern, String> {
+    let text = path.path.as_deref().unwrap_or_default();
+    match path.path_type.as_str() {
+        "Exact" => PathPattern::exact(text),
+        "Prefix" | "ImplementationSpecific" => PathPattern::prefix(text),
+        other => Err(format!("expected the pathType Exact, Prefix or ImplementationSpecific, found {other:?}")),
+    }
+}
+
+fn service_port(field: &str, key: &Key, backend: &IngressBackend) -> Result<ServicePort, String> {
+    let service = backend.service.as_ref().ok_or_else(|| format!("{field}: only a Service can be a backend"))?;
+    let port = service.port.clone().unwrap_or_default();
+    let (number, name) = (port.number.filter(|number| *number != 0), port.name.filter(|name| !name.is_empty()));
+    ServicePort::new(&format!("{field}.service"), key, &service.name, number, name.as_deref())
+}

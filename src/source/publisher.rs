@@ -1,0 +1,117 @@
+//! The interceptor's front: keeps the published table, TLS settings and live settings current.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+
+use super::compile::Compiler;
+use super::feed::Feed;
+use super::key::{Id, Key, Kind};
+use super::model::{Object, Purpose};
+use super::problem::{Class, Problem};
+use super::store::Changes;
+use super::subscription::{Need, Scope, Subscription};
+use super::{Error, Health, Options, metrics};
+use crate::counts::Registry;
+use crate::net::tls::Hosts;
+use crate::routing::Table;
+
+pub struct Outputs {
+    pub table: Arc<ArcSwap<Table>>,
+    pub counts: Arc<Registry>,
+    pub tls: Arc<ArcSwap<Hosts>>,
+    /// A ConfigMap to follow, and where its data goes. The data is empty while it is missing.
+    pub settings: Option<(Key, watch::Sender<BTreeMap<String, String>>)>,
+}
+
+pub struct Publisher {
+    feed: Feed,
+    compiler: Compiler,
+    outputs: Outputs,
+    health: Health,
+}
+
+impl Publisher {
+    /// Starts the watches on the current runtime, or reads the manifests.
+    pub fn start(options: Options, outputs: Outputs, health: Health) -> Result<Self, Error> {
+        let mut subscriptions = Subscription::for_routes(
+            &options,
+            &[(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)],
+        );
+        if let Some((key, _)) = &outputs.settings {
+            subscriptions.push(Subscription {
+                kind: Kind::Settings,
+                need: Need::Optional,
+                scope: Scope::Object(key.clone()),
+            });
+        }
+        let feed = Feed::start(options, Purpose::Routing, subscriptions, &health)?;
+        let compiler = Compiler::new(Arc::clone(&outputs.counts), false);
+        Ok(Self { feed, compiler, outputs, health })
+    }
+
+    /// Never ends.
+    pub async fn run(mut self) {
+        loop {
+            let changes = self.feed.changes(|_| {}).await;
+            self.publish(&changes);
+        }
+    }
+
+    fn publish(&mut self, changes: &Changes) {
+        let is_first = !self.health.is_synced();
+        let applied = self.compiler.apply(&self.feed.store, changes);
+        // Before the table, so that a new route never meets a handshake made without its settings.
+        if let Some(hosts) = applied.hosts {
+            self.outputs.tls.store(Arc::new(hosts));
+        }
+        if applied.table_changed || is_first {
+            self.outputs.table.store(Arc::new(self.compiler.table.clone()));
+            metrics::TABLE_UPDATES.inc();
+            metrics::ROUTES.set(self.compiler.routed.try_into().unwrap_or(i64::MAX));
+        }
+        if let Some((key, sender)) = &self.outputs.settings
+            && changes.objects.contains(&(Kind::Settings, key.clone()))
+        {
+            sender.send_replace(match self.feed.store.get(Kind::Settings, key) {
+                Some(Object::Files(data)) => {
+                    data.iter().map(|(name, value)| (name.clone(), String::from_utf8_lossy(value).into())).collect()
+                }
+                _ => BTreeMap::new(),
+            });
+        }
+        for id in applied.touched {
+            self.report(&id);
+        }
+        if is_first {
+            tracing::info!(routes = self.compiler.routed, "routing table built");
+            self.health.set_synced();
+        }
+    }
+
+    /// Logs each problem once, and keeps a series for as long as it lasts.
+    fn report(&self, id: &Id) {
+        let mut problems = self.compiler.problems(id).unwrap_or_default();
+        problems.retain(|problem| problem.reason != "Pending");
+        let former = self.health.set_problems(id, &problems);
+        let (kind, key) = id;
+        let labels = |problem: &Problem| [kind.name(), key.namespace(), key.name(), problem.reason];
+        for problem in &problems {
+            metrics::PROBLEMS.with_label_values(&labels(problem)).set(1);
+            let Problem { class, reason, message: problem_text } = problem;
+            match class {
+                _ if former.contains(problem) => {}
+                Class::Rejected if *reason == "Invalid" => {
+                    tracing::error!(%kind, object = %key, reason, problem = problem_text, "an object is invalid")
+                }
+                _ => tracing::warn!(%kind, object = %key, reason, problem = problem_text, "an object has a problem"),
+            }
+        }
+        for solved in former.iter().filter(|former| problems.iter().all(|problem| problem.reason != former.reason)) {
+            // Several problems may have shared the series.
+            let _ = metrics::PROBLEMS.remove_label_values(&labels(solved));
+        }
+    }
+}

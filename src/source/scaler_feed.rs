@@ -1,0 +1,56 @@
+//! The scaler's front: each route's metric, and where the interceptors are.
+
+use super::feed::Feed;
+use super::model::{Endpoint, Object, Purpose, Scaling};
+use super::subscription::{Need, Scope, Subscription};
+use super::{Error, Health, Key, Kind, Options};
+
+pub struct ScalerFeed {
+    feed: Feed,
+    health: Health,
+}
+
+#[derive(Default)]
+pub struct ScalerUpdate {
+    /// The routes that changed; `None` for a deleted one. Two kinds may share a key.
+    pub routes: Vec<(Kind, Key, Option<Scaling>)>,
+    /// Every endpoint of the admin Service, when any has changed.
+    pub interceptors: Option<Vec<Endpoint>>,
+}
+
+impl ScalerFeed {
+    /// Starts the watches on the current runtime, or reads the manifests.
+    pub fn start(options: Options, admin_service: Key, health: Health) -> Result<Self, Error> {
+        let routes = [(Kind::HttpScaledObject, Need::IfInstalled), (Kind::InterceptorRoute, Need::Optional)];
+        let mut subscriptions = Subscription::each(&routes, &options);
+        subscriptions.push(Subscription {
+            kind: Kind::EndpointSlice,
+            need: Need::Required,
+            scope: Scope::Service(admin_service),
+        });
+        Ok(Self { feed: Feed::start(options, Purpose::Scaling, subscriptions, &health)?, health })
+    }
+
+    /// Waits for changes. The first call gives everything. Cancel-safe.
+    pub async fn next(&mut self) -> ScalerUpdate {
+        let changes = self.feed.changes(|_| {}).await;
+        let store = &self.feed.store;
+        let mut update = ScalerUpdate::default();
+        if !self.health.is_synced() || changes.objects.iter().any(|(kind, _)| *kind == Kind::EndpointSlice) {
+            let endpoints = store.all(Kind::EndpointSlice).flat_map(|(_, object)| match object {
+                Object::Replicas(replicas) => &replicas.0[..],
+                _ => &[],
+            });
+            update.interceptors = Some(endpoints.cloned().collect());
+        }
+        for (kind, key) in changes.objects.into_iter().filter(|(kind, _)| kind.is_route()) {
+            let scaling = match store.get(kind, &key) {
+                Some(Object::Scaling(decoded)) => Some(decoded.scaling),
+                _ => None,
+            };
+            update.routes.push((kind, key, scaling));
+        }
+        self.health.set_synced();
+        update
+    }
+}

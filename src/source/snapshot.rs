@@ -1,0 +1,105 @@
+//! The front for `check` and `explain`: one table, built once.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::compile::Compiler;
+use super::feed::Feed;
+use super::files::{Loaded, Loader};
+use super::key::Id;
+use super::model::{Decoder, Purpose};
+use super::store::{Changes, Store};
+use super::subscription::{Need, Subscription};
+use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
+use crate::counts::Registry;
+use crate::routing::Table;
+
+const BACKENDS: [(Kind, Need); 2] = [(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
+
+pub struct Snapshot {
+    compiler: Compiler,
+    /// Objects that the API server would refuse. They are not in the table.
+    pub mistakes: Vec<Mistake>,
+    /// The file of each object that was read from one.
+    pub files: BTreeMap<Id, PathBuf>,
+    /// Kinds that could not be read, and so may hide a route or a policy.
+    pub skipped: Vec<Check>,
+}
+
+impl Snapshot {
+    /// Reads the origin once.
+    pub async fn take(options: &Options) -> Result<Self, Error> {
+        if let Origin::Manifests(path) = &options.origin {
+            let snapshot = Self::of_files(std::slice::from_ref(path), options);
+            return if snapshot.mistakes.is_empty() { Ok(snapshot) } else { Err(Error::Manifests(snapshot.mistakes)) };
+        }
+        let health = Health::default();
+        let mut feed =
+            Feed::start(options.clone(), Purpose::Routing, Subscription::for_routes(options, &BACKENDS), &health)?;
+        // The watches retry for ever, but someone is waiting for this answer.
+        let changes = loop {
+            if let Ok(changes) = tokio::time::timeout(Duration::from_millis(500), feed.changes(|_| {})).await {
+                break changes;
+            }
+            if let Some(Check { name, state: State::Syncing(Some(cause)) }) =
+                health.checks().into_iter().find(|check| matches!(check.state, State::Syncing(Some(_))))
+            {
+                return Err(Error::Cluster(format!("listing {name}: {cause}")));
+            }
+        };
+        let skipped = health.checks().into_iter().filter(|check| matches!(check.state, State::Skipped(_))).collect();
+        Ok(Self { skipped, ..Self::compile(&feed.store, &changes) })
+    }
+
+    /// Reads `paths` in place of the options' origin, and goes on past mistakes.
+    pub fn of_files(paths: &[PathBuf], options: &Options) -> Self {
+        let loader = loader(options);
+        let mut files = BTreeMap::new();
+        let Loaded { updates, mistakes } = loader.load(paths, |id, file| _ = files.insert(id.clone(), file.into()));
+        let store = Feed::once(loader, updates);
+        Self { mistakes, files, ..Self::compile(&store, &store.changes) }
+    }
+
+    /// Compiles one file's bytes, with every kind enabled.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let file = PathBuf::from("-");
+        let options = Options {
+            origin: Origin::Manifests(file.clone()),
+            namespaces: Vec::new(),
+            ignored_namespaces: Vec::new(),
+            ingress_class: Some("wakegate".into()),
+        };
+        let loader = loader(&options);
+        let Loaded { updates, mistakes } = loader.load_bytes(&file, bytes);
+        let store = Feed::once(loader, updates);
+        Self { mistakes, ..Self::compile(&store, &store.changes) }
+    }
+
+    fn compile(store: &Store, changes: &Changes) -> Self {
+        let mut compiler = Compiler::new(Arc::new(Registry::new(false)), false);
+        compiler.apply(store, changes);
+        Self { compiler, mistakes: Vec::new(), files: BTreeMap::new(), skipped: Vec::new() }
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.compiler.table
+    }
+
+    /// Every route object and policy, in order.
+    pub fn ids(&self) -> Vec<&(Kind, Key)> {
+        let mut ids: Vec<_> = self.compiler.ids().collect();
+        ids.sort();
+        ids
+    }
+
+    pub fn diagnose(&self, id: &(Kind, Key)) -> Diagnosis {
+        self.compiler.diagnose(id).unwrap_or_default()
+    }
+}
+
+fn loader(options: &Options) -> Loader {
+    let decoder = Decoder::new(Purpose::Routing, options.ingress_class.as_deref());
+    Loader { subscriptions: Subscription::for_routes(options, &BACKENDS), decoder }
+}

@@ -1,0 +1,196 @@
+//! The latest version of every object, with the indexes that keep a change local.
+
+use std::hash::Hash;
+
+use foldhash::{HashMap, HashSet};
+
+use super::key::{Id, Key, Kind};
+use super::model::{Ingress, IngressClass, Object, Policy, Slice, Update};
+use super::subscription::{Availability, Subscription};
+
+/// What to look at again. An object may be listed because one beside it changed.
+#[derive(Default)]
+pub struct Changes {
+    pub objects: HashSet<Id>,
+    /// Services whose pods or ports changed.
+    pub endpoints: HashSet<Key>,
+    /// A kind became readable or stopped being so, which any object may care about.
+    pub availability: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.endpoints.is_empty() && !self.availability
+    }
+}
+
+pub struct Store {
+    /// Each object with its fingerprint, by kind.
+    objects: [HashMap<Key, (u64, Object)>; Kind::ALL.len()],
+    /// `None` until the subscription has been listed or refused.
+    pub subscriptions: Vec<(Subscription, Option<Availability>)>,
+    ingress_class: Option<Key>,
+    slices_by_service: Index<Key, Key>,
+    policies_by_target: Index<Id, Key>,
+    namers_by_secret: Index<Key, Id>,
+    /// Secrets that may have become named or unnamed.
+    pub secrets_to_review: HashSet<Key>,
+    pub changes: Changes,
+}
+
+impl Store {
+    pub fn new(subscriptions: Vec<Subscription>, ingress_class: Option<&str>) -> Self {
+        Self {
+            objects: Default::default(),
+            subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
+            ingress_class: ingress_class.map(|name| Key::new("", name)),
+            slices_by_service: Index::default(),
+            policies_by_target: Index::default(),
+            namers_by_secret: Index::default(),
+            secrets_to_review: HashSet::default(),
+            changes: Changes::default(),
+        }
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.objects[kind as usize].get(key).map(|(_, object)| object)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
+        self.objects[kind as usize].iter().map(|(key, (_, object))| (key, object))
+    }
+
+    /// `None` if the kind is not asked for in this namespace, or not listed yet.
+    pub fn availability(&self, kind: Kind, namespace: &str) -> Option<Availability> {
+        self.subscriptions.iter().find(|(to, _)| to.kind == kind && to.covers(namespace))?.1
+    }
+
+    pub fn slices(&self, service: &Key) -> impl Iterator<Item = &Slice> {
+        self.slices_by_service.get(service).iter().filter_map(|key| match self.get(Kind::EndpointSlice, key)? {
+            Object::Slice(slice) => Some(&**slice),
+            _ => None,
+        })
+    }
+
+    /// The policies that name a route. The first is the one in force, by the tie-breaks of routes.
+    pub fn policies(&self, target: &Id) -> Vec<(&Key, &Policy)> {
+        let named =
+            self.policies_by_target.get(target).iter().filter_map(|key| match self.get(Kind::RoutePolicy, key)? {
+                Object::Policy(policy) => Some((key, &**policy)),
+                _ => None,
+            });
+        let mut named: Vec<_> = named.collect();
+        named.sort_by_key(|(key, policy)| (policy.created, std::cmp::Reverse(*key)));
+        named
+    }
+
+    /// The Ingress, if it is ours to serve.
+    pub fn ingress(&self, key: &Key) -> Option<&Ingress> {
+        let Object::Ingress(ingress) = self.get(Kind::Ingress, key)? else {
+            return None;
+        };
+        let is_ours = match self.get(Kind::IngressClass, self.ingress_class.as_ref()?) {
+            Some(Object::IngressClass(IngressClass { is_ours, is_default })) => {
+                *is_ours && (ingress.names_class || *is_default)
+            }
+            _ => ingress.names_class,
+        };
+        is_ours.then_some(ingress)
+    }
+
+    pub fn is_named(&self, secret: &Key) -> bool {
+        self.namers_by_secret
+            .get(secret)
+            .iter()
+            .any(|(kind, key)| *kind != Kind::Ingress || self.ingress(key).is_some())
+    }
+
+    pub fn named_secrets(&self) -> impl Iterator<Item = &Key> {
+        self.namers_by_secret.0.keys().filter(|secret| self.is_named(secret))
+    }
+
+    pub fn is_current(&self, update: &Update) -> bool {
+        let (kind, key) = &update.id;
+        self.objects[*kind as usize].get(key).is_some_and(|(fingerprint, _)| *fingerprint == update.fingerprint)
+    }
+
+    pub fn put(&mut self, update: Update) {
+        if self.is_current(&update) {
+            return;
+        }
+        let Update { id, mut object, fingerprint, .. } = update;
+        if let Some(former) = self.remove(&id) {
+            object.inherit(former);
+        }
+        self.index(&id, &object, true);
+        self.objects[id.0 as usize].insert(id.1, (fingerprint, object));
+    }
+
+    pub fn remove(&mut self, id: &Id) -> Option<Object> {
+        let (_, object) = self.objects[id.0 as usize].remove(&id.1)?;
+        self.index(id, &object, false);
+        Some(object)
+    }
+
+    /// Enters an object in the indexes or takes it out, and notes what that touches.
+    fn index(&mut self, id: &Id, object: &Object, present: bool) {
+        let (kind, key) = id;
+        let mut secrets = Vec::new();
+        match object {
+            Object::Slice(slice) => {
+                self.slices_by_service.set(&slice.service, key, present);
+                self.changes.endpoints.insert(slice.service.clone());
+                return;
+            }
+            Object::Service(_) => _ = self.changes.endpoints.insert(key.clone()),
+            Object::Policy(policy) => {
+                for target in &policy.targets {
+                    self.policies_by_target.set(target, key, present);
+                    self.changes.objects.insert(target.clone());
+                }
+                secrets.extend(policy.secrets());
+            }
+            Object::Ingress(ingress) => secrets.extend(ingress.certificates.iter().map(|(secret, _)| secret)),
+            Object::IngressClass(_) if self.ingress_class.as_ref() == Some(key) => {
+                let ingresses = self.objects[Kind::Ingress as usize].keys();
+                self.changes.objects.extend(ingresses.map(|key| (Kind::Ingress, key.clone())));
+                self.secrets_to_review.extend(self.namers_by_secret.0.keys().cloned());
+            }
+            // An InterceptorRoute replaces the HTTPScaledObject of its name.
+            Object::Route(_) if *kind == Kind::InterceptorRoute && self.get(Kind::HttpScaledObject, key).is_some() => {
+                self.changes.objects.insert((Kind::HttpScaledObject, key.clone()));
+            }
+            _ => {}
+        }
+        for secret in secrets {
+            self.namers_by_secret.set(secret, id, present);
+            self.secrets_to_review.insert(secret.clone());
+        }
+        self.changes.objects.insert(id.clone());
+    }
+}
+
+/// A map to small sets.
+struct Index<K, V>(HashMap<K, Vec<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash, V: Clone + Eq> Index<K, V> {
+    fn get(&self, key: &K) -> &[V] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    fn set(&mut self, key: &K, value: &V, present: bool) {
+        let values = self.0.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1));
+        values.retain(|known| known != value);
+        if present {
+            values.push(value.clone());
+        } else if values.is_empty() {
+            self.0.remove(key);
+        }
+    }
+}
