@@ -16,6 +16,7 @@ test: ## Run every test, those against a real API server too
 
 lint: ## Check formatting, clippy, Python and JavaScript types, shell scripts and workflows
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings
 	mypy --strict benches
 	npx --yes --package typescript@5 tsc --noEmit --allowJs --checkJs --strict \
@@ -31,7 +32,9 @@ chaos: ## Send a million requests through the release build while things break
 # The crate has no unsafe code, so the sanitizer, which needs nightly Rust, is left out.
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (needs cargo-fuzz)
 	for target in $(FUZZ_TARGETS); do \
-		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) || exit; \
+		mkdir -p fuzz/corpus/$$target && \
+		cargo fuzz run --sanitizer none $$target fuzz/corpus/$$target fuzz/seeds \
+			-- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
 bench: ## Measure against nginx and HAProxy
