@@ -1,6 +1,81 @@
-//! Settings that can change while the interceptor runs.
+//! Settings that a ConfigMap can change while the interceptor runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
+
+use crate::telemetry::log::Verbosity;
+
+/// A ConfigMap's `data`.
+pub type Data = BTreeMap<String, String>;
+
+/// A timeout of zero is off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub verbosity: Verbosity,
+    pub log_requests: bool,
+    pub request_timeout: Duration,
+    pub response_header_timeout: Duration,
+    pub readiness_timeout: Duration,
+    pub connect_timeout: Duration,
+}
+
+/// The start-up settings, and what the ConfigMap lays over them.
+pub struct Live {
+    start_up: Settings,
+    /// Each key's last good value.
+    accepted: Data,
+    invalid: prometheus::IntGauge,
+}
+
+impl Live {
+    pub fn new(start_up: Settings) -> prometheus::Result<Self> {
+        let invalid = prometheus::register_int_gauge!(
+            "wakegate_settings_invalid_keys",
+            "Keys of the settings ConfigMap that are ignored, as unknown or for a bad value."
+        )?;
+        Ok(Self { start_up, accepted: Data::new(), invalid })
+    }
+
+    /// The settings under `data`. A bad value changes nothing; a key that is gone or empty has its start-up value.
+    pub fn update(&mut self, data: &Data) -> Settings {
+        let mut settings = self.start_up;
+        let mut before = std::mem::take(&mut self.accepted);
+        let mut invalid = 0;
+        for (key, value) in data.iter().filter(|(_, value)| !value.trim().is_empty()) {
+            let good = match settings.set(key, value) {
+                Ok(()) => Some(value.clone()),
+                Err(error) => {
+                    tracing::warn!(key, value, error, "ignoring a live setting");
+                    invalid += 1;
+                    before.remove(key).filter(|last| settings.set(key, last).is_ok())
+                }
+            };
+            self.accepted.extend(good.map(|value| (key.clone(), value)));
+        }
+        self.invalid.set(invalid);
+        tracing::info!(overrides = ?self.accepted, "live settings read");
+        settings
+    }
+}
+
+impl Settings {
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match key {
+            "logLevel" => self.verbosity = Verbosity::parse(value.trim())?,
+            "logRequests" => self.log_requests = boolean(value)?,
+            "requestTimeout" => self.request_timeout = duration(value)?,
+            "responseHeaderTimeout" => self.response_header_timeout = duration(value)?,
+            "readinessTimeout" => self.readiness_timeout = duration(value)?,
+            "connectTimeout" => self.connect_timeout = duration(value)?,
+            _ => {
+                return Err("expected the key logLevel, logRequests, requestTimeout, responseHeaderTimeout, \
+                            readinessTimeout or connectTimeout"
+                    .into());
+            }
+        }
+        Ok(())
+    }
+}
 
 /// Reads a boolean as Go does.
 pub fn boolean(text: &str) -> Result<bool, String> {
@@ -13,6 +88,5 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 
 /// Reads a duration as Go does, but not a negative one.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    crate::api::duration::parse(text.trim())
-        .map_err(|_| "expected a duration such as 500ms, 20s or 1m30s".into())
+    crate::api::duration::parse(text.trim()).map_err(|_| "expected a duration such as 500ms, 20s or 1m30s".into())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 pub use super::otel::OtelArgs;
 use super::values::{self, List};
+use crate::app::Selection;
 use crate::telemetry::log::{self, Encoder, Format, TimeEncoding, Verbosity};
 
 #[derive(clap::Args)]
@@ -17,23 +18,13 @@ pub struct LogArgs {
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     zap_encoder: Option<Encoder>,
     /// The format of a line's time
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        ignore_case = true,
-        default_value = "rfc3339"
-    )]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "rfc3339")]
     zap_time_encoding: TimeEncoding,
     /// Change the defaults: true for console and debug, false for json and info [default: neither]
     #[arg(long)]
     zap_devel: Option<bool>,
     /// Accepted for compatibility; lines carry no stack trace
-    #[arg(
-        long,
-        value_name = "LEVEL",
-        ignore_case = true,
-        default_value = "error"
-    )]
+    #[arg(long, value_name = "LEVEL", ignore_case = true, default_value = "error")]
     #[arg(value_parser = ["info", "error", "panic"])]
     zap_stacktrace_level: String,
 }
@@ -46,22 +37,12 @@ impl LogArgs {
             Some(false) => Encoder::Json,
             None => default,
         });
-        log::init(
-            Format {
-                encoder,
-                time: self.zap_time_encoding,
-            },
-            self.verbosity(),
-        )
+        log::init(Format { encoder, time: self.zap_time_encoding }, self.verbosity())
     }
 
     pub fn verbosity(&self) -> Verbosity {
         let devel = self.zap_devel == Some(true);
-        self.zap_log_level.unwrap_or(if devel {
-            Verbosity::Debug
-        } else {
-            Verbosity::Info
-        })
+        self.zap_log_level.unwrap_or(if devel { Verbosity::Debug } else { Verbosity::Info })
     }
 }
 
@@ -80,6 +61,19 @@ pub struct ClusterArgs {
     pub ingress_class: Option<String>,
 }
 
+impl ClusterArgs {
+    /// The cluster's objects in `namespaces`, or in all if that is empty.
+    pub fn selection(self, namespaces: Vec<String>) -> Selection {
+        Selection {
+            manifests: None,
+            kubeconfig: self.kubeconfig,
+            namespaces,
+            ignored_namespaces: self.ignore_namespaces,
+            ingress_class: self.ingress_class,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Routes")]
 pub struct SourceArgs {
@@ -92,6 +86,12 @@ pub struct SourceArgs {
     pub watch_namespace: List<String>,
     #[command(flatten)]
     pub cluster: ClusterArgs,
+}
+
+impl SourceArgs {
+    pub fn selection(self) -> Selection {
+        Selection { manifests: self.manifests, ..self.cluster.selection(self.watch_namespace) }
+    }
 }
 
 #[derive(clap::Args)]
@@ -109,12 +109,7 @@ pub struct MetricsArgs {
     #[arg(long, env = "OTEL_PROM_EXPORTER_ENABLED", default_value_t = true)]
     metrics_enabled: bool,
     /// The port for /metrics
-    #[arg(
-        long,
-        env = "OTEL_PROM_EXPORTER_PORT",
-        value_name = "PORT",
-        default_value_t = 2223
-    )]
+    #[arg(long, env = "OTEL_PROM_EXPORTER_PORT", value_name = "PORT", default_value_t = 2223)]
     metrics_port: u16,
 }
 

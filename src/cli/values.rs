@@ -15,22 +15,15 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn port(text: &str) -> Result<u16, String> {
-    text.trim()
-        .parse()
-        .map_err(|_| "expected a port from 0 to 65535".into())
+    text.trim().parse().map_err(|_| "expected a port from 0 to 65535".into())
 }
 
 pub fn count(text: &str) -> Result<usize, String> {
-    text.trim()
-        .parse()
-        .map_err(|_| "expected a whole number, 0 or more".into())
+    text.trim().parse().map_err(|_| "expected a whole number, 0 or more".into())
 }
 
 pub fn positive_count(text: &str) -> Result<usize, String> {
-    count(text)
-        .ok()
-        .filter(|&count| count > 0)
-        .ok_or_else(|| "expected a whole number above 0".into())
+    count(text).ok().filter(|&count| count > 0).ok_or_else(|| "expected a whole number above 0".into())
 }
 
 /// Bytes, with Kubernetes' suffixes.
@@ -48,15 +41,16 @@ pub fn size(text: &str) -> Result<usize, String> {
         _ => None,
     };
     unit.and_then(|unit| unit.checked_mul(digits.parse().ok()?))
-        .ok_or_else(|| {
-            "expected a whole number of bytes, or of k, M, G, Ki, Mi or Gi, such as 64Mi".into()
-        })
+        .ok_or_else(|| "expected a whole number of bytes, or of k, M, G, Ki, Mi or Gi, such as 64Mi".into())
+}
+
+pub fn positive_size(text: &str) -> Result<usize, String> {
+    Some(size(text)?).filter(|&bytes| bytes > 0).ok_or_else(|| "expected a size above 0, such as 64Mi".into())
 }
 
 pub fn ip_address(text: &str) -> Result<IpAddr, String> {
     let bare = text.trim().trim_matches(['[', ']']);
-    bare.parse()
-        .map_err(|_| "expected an IP address without a port, such as 127.0.0.1 or ::1".into())
+    bare.parse().map_err(|_| "expected an IP address without a port, such as 127.0.0.1 or ::1".into())
 }
 
 /// The alias keeps clap from splitting a value itself, which would trip over a trailing comma.
@@ -64,10 +58,7 @@ pub type List<T> = Vec<T>;
 
 /// A comma-separated list, where spaces and empty items mean nothing.
 pub fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<List<T>, String> {
-    let items = text
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty());
+    let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
     items.map(item).collect()
 }
 
@@ -76,9 +67,7 @@ pub fn networks(text: &str) -> Result<List<IpNet>, String> {
     list(text, |item| {
         item.parse()
             .or_else(|_| item.parse::<IpAddr>().map(IpNet::from))
-            .map_err(|_| {
-                "expected comma-separated address ranges, such as 10.0.0.0/8,fd00::/8".into()
-            })
+            .map_err(|_| "expected comma-separated address ranges, such as 10.0.0.0/8,fd00::/8".into())
     })
 }
 
@@ -90,14 +79,21 @@ pub fn namespaces(text: &str) -> Result<List<String>, String> {
 pub fn namespace(text: &str) -> Result<String, String> {
     let name = text.trim();
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name
-    {
+    if (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name {
         Ok(name.to_owned())
     } else {
-        Err(
-            "expected a namespace's name: up to 63 lower-case letters, digits and inner dashes"
-                .into(),
-        )
+        Err("expected a namespace's name: up to 63 lower-case letters, digits and inner dashes".into())
+    }
+}
+
+/// The name of an object in a namespace.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
+    if (1..=253).contains(&name.len()) && name.chars().all(allowed) {
+        Ok(name.to_owned())
+    } else {
+        Err("expected a name without a namespace: lower-case letters, digits, dashes and dots".into())
     }
 }
 
@@ -107,25 +103,10 @@ mod tests {
 
     #[test]
     fn sizes_take_kubernetes_suffixes() {
-        for (text, bytes) in [
-            ("0", 0),
-            ("67108864", 64 << 20),
-            (" 64Mi\n", 64 << 20),
-            ("2k", 2000),
-            ("1Gi", 1 << 30),
-        ] {
+        for (text, bytes) in [("0", 0), ("67108864", 64 << 20), (" 64Mi\n", 64 << 20), ("2k", 2000), ("1Gi", 1 << 30)] {
             assert_eq!(size(text), Ok(bytes), "{text}");
         }
-        for text in [
-            "",
-            "Mi",
-            "64m",
-            "64MB",
-            "-1",
-            "1.5Gi",
-            "99999999999999Gi",
-            "6é",
-        ] {
+        for text in ["", "Mi", "64m", "64MB", "-1", "1.5Gi", "99999999999999Gi", "6é"] {
             assert!(size(text).is_err(), "{text}");
         }
     }

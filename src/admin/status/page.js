@@ -1,0 +1,248 @@
+// @ts-check
+"use strict";
+
+/**
+ * @typedef {{secondsAgo: number, tookSeconds: number | null, underWay: boolean, method: string, path: string,
+ *   userAgent: string}} Wake
+ * @typedef {{address: string, userAgent: string, activeSeconds: number}} Client
+ * @typedef {{hosts: string[], paths: string[], headers: string[]}} Rule
+ * @typedef {{names: string[], notAfter: string | null}} Certificate
+ * @typedef {{kind: string, namespace: string, name: string, key: string, state: string, service: string | null,
+ *   fallback: string | null, placeholder: boolean, readyPods: number, pods: string[], held: number, inFlight: number,
+ *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother: boolean, wakes: Wake[],
+ *   clients: Client[], rules: Rule[], certificates: Certificate[],
+ *   policy: {name: string, sections: Record<string, string>} | null}} Route
+ * @typedef {{version: string, ready: boolean, summary: Record<string, number>, matched: number, routes: Route[],
+ *   checks: {name: string, ok: boolean, state: string}[], problemCount: number,
+ *   problems: {object: string, reason: string, message: string}[]}} Status
+ * @typedef {Node | string} Child
+ */
+
+const PAGE_SIZE = 50;
+const REFRESH_MS = 2000;
+const STATES = ["waking", "awake", "asleep", "unusable"];
+
+const address = new URLSearchParams(location.hash.slice(1));
+const view = { q: address.get("q") ?? "", state: address.get("state") ?? "", offset: 0 };
+/** @type {Set<string>} */
+const opened = new Set();
+/** @type {Status | undefined} */
+let latest;
+let request = new AbortController();
+let timer = 0;
+
+/** @param {string} id */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/**
+ * Every element is made here, where a string can only become a text node.
+ * @param {string} tag
+ * @param {string} className
+ * @param {Child[]} children
+ */
+function el(tag, className, ...children) {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children);
+  return element;
+}
+
+/** @param {number} value */
+const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 1 ? 2 : value < 100 ? 1 : 0 });
+
+/** @param {number} seconds */
+function duration(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 10) return `${seconds.toFixed(1)} s`;
+  if (seconds < 120) return `${Math.round(seconds)} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+/** @param {Wake} wake */
+function outcome(wake) {
+  if (wake.tookSeconds !== null) return `took ${duration(wake.tookSeconds)}`;
+  return wake.underWay ? "under way" : "no pod came";
+}
+
+/** @param {Wake} wake */
+const ago = (wake) => (wake.secondsAgo < 1 ? "just now" : `${duration(wake.secondsAgo)} ago`);
+
+/** @param {number[]} rates */
+function plot(rates) {
+  const namespace = "http://www.w3.org/2000/svg";
+  const svg = document.createElementNS(namespace, "svg");
+  const peak = Math.max(0, ...rates);
+  if (peak === 0) return svg;
+  svg.setAttribute("role", "img");
+  svg.setAttribute("aria-label", `The rate over the route's window, at most ${number(peak)} a second`);
+  const line = rates.map((rate, slot) => `${(120 * slot) / Math.max(1, rates.length - 1)},${27 - (25 * rate) / peak}`);
+  for (const [tag, points] of Object.entries({ polygon: ["0,28", ...line, "120,28"], polyline: line })) {
+    svg.appendChild(document.createElementNS(namespace, tag)).setAttribute("points", points.join(" "));
+  }
+  return svg;
+}
+
+/**
+ * @param {string} title
+ * @param {Child[][]} entries each a term and its description
+ * @param {string} whenEmpty
+ */
+function panel(title, entries, whenEmpty) {
+  const items = entries.flatMap(([term, ...description]) => [el("dt", "", term), el("dd", "", ...description)]);
+  return el("section", "", el("h2", "", title), items.length ? el("dl", "", ...items) : el("p", "", whenEmpty));
+}
+
+/** @param {Route} route */
+function settings(route) {
+  /** @type {Child[][]} */
+  const entries = [["kind", route.kind]];
+  for (const { hosts, paths, headers } of route.rules) {
+    entries.push(["rule", el("code", "", [hosts, paths, headers].map((part) => part.join(", ")).join(" "))]);
+  }
+  if (route.service) entries.push(["service", el("code", "", route.service)]);
+  if (route.pods.length) {
+    entries.push(["pods", el("code", "", route.pods.join(", ") + (route.readyPods > route.pods.length ? ", …" : ""))]);
+  }
+  if (route.fallback) entries.push(["fallback", el("code", "", route.fallback)]);
+  if (route.placeholder) entries.push(["placeholder", "answers while no pod is ready"]);
+  for (const { names, notAfter } of route.certificates) {
+    entries.push(["certificate", names.join(", "), el("small", "", `valid until ${notAfter?.slice(0, 10) ?? "?"}`)]);
+  }
+  if (route.policy) entries.push(["policy", route.policy.name], ...Object.entries(route.policy.sections));
+  return entries;
+}
+
+/** @param {Route} route */
+function detail(route) {
+  /** @param {string} userAgent */
+  const agent = (userAgent) => el("small", "", userAgent || "no user agent");
+  const wakes = route.wakes.map((wake) => [
+    ago(wake), el("b", "", outcome(wake)), " · ", el("code", "", `${wake.method} ${wake.path}`), agent(wake.userAgent),
+  ]);
+  const clients = route.clients.map((client) => [
+    `active ${number(client.activeSeconds)} s`, el("code", "", client.address), agent(client.userAgent),
+  ]);
+  if (route.keptAwakeByAnother) clients.unshift(["now", "another route, through wakeWith"]);
+  const cell = el("td", "", el("div", "panels",
+    panel("Last wakes", wakes, "No request has found it asleep."),
+    panel("Kept awake by", clients, "No counted request yet."),
+    panel("Route", settings(route), "")));
+  cell.setAttribute("colspan", "8");
+  return el("tr", "detail", cell);
+}
+
+/** @param {Route} route */
+function rows(route) {
+  const id = `${route.kind} ${route.name} ${route.key}`;
+  const name = el("button", "", `${route.namespace}/${route.name}`);
+  name.id = `route ${id}`;
+  name.ariaExpanded = String(opened.has(id));
+  const tags = [route.kind === "Ingress" ? "Ingress" : "", route.certificates.length ? "TLS" : "", route.policy ? "policy" : ""];
+  const places = route.rules.flatMap(({ hosts, paths }) => hosts.map((host) => host + (paths[0] === "/" ? "" : paths[0])));
+  /** @param {number} value */
+  const count = (value) => el("td", value ? "number" : "number zero", number(value));
+  const wake = route.wakes[0];
+  const row = el("tr", "route",
+    el("td", "", name, ...tags.filter(Boolean).map((tag) => el("span", "tag", tag)), el("small", "", places.join(", "))),
+    el("td", "", el("span", `pill ${route.state}`, route.state)),
+    count(route.readyPods), count(route.held), count(route.inFlight),
+    el("td", "plot", plot(route.recentRates)), count(route.requestsPerSecond),
+    wake
+      ? el("td", "", `${ago(wake)}, ${outcome(wake)}`, el("small", "", `${wake.method} ${wake.path} ${wake.userAgent && "· "}${wake.userAgent}`))
+      : el("td", "zero", "none"));
+  row.onclick = () => {
+    if (!opened.delete(id)) opened.add(id);
+    render();
+  };
+  return opened.has(id) ? [row, detail(route)] : [row];
+}
+
+/**
+ * @param {string} text
+ * @param {string} tone
+ */
+function showHealth(text, tone) {
+  Object.assign(byId("health"), { textContent: text, className: `pill ${tone}` });
+}
+
+/** @param {Status} status */
+function renderSummary({ summary, checks, problems, problemCount, ready }) {
+  const failing = checks.filter((check) => !check.ok);
+  if (!ready) showHealth("not ready", "unusable");
+  else if (failing.length) showHealth("serving the last known routes", "waking");
+  else showHealth("ready", "awake");
+
+  byId("filters").replaceChildren(...["", ...STATES].map((state) => {
+    const total = summary[state || "routes"];
+    const tile = el("button", `tile ${total ? state : ""}`, el("b", "", number(total)), el("small", "", state || "routes"));
+    tile.id = `show-${state || "all"}`;
+    tile.ariaPressed = String(view.state === state);
+    tile.onclick = () => show({ state, offset: 0 });
+    return tile;
+  }));
+  const totals = Object.entries({ held: "held", inFlight: "in flight", requestsPerSecond: "requests a second" });
+  byId("totals").replaceChildren(
+    ...totals.map(([key, label]) => el("div", "tile", el("b", "", number(summary[key])), el("small", "", label))));
+
+  const notices = [
+    ...failing.map((check) => [check.name, check.state]),
+    ...problems.map((problem) => [problem.object, problem.message]),
+  ];
+  if (problemCount > problems.length) notices.push([`${number(problemCount - problems.length)} more`, "filter to find them"]);
+  byId("notices").replaceChildren(...notices.map(([subject, text]) => el("li", "", el("b", "", subject), `: ${text}`)));
+}
+
+function render() {
+  if (!latest) return;
+  const { routes, matched, summary, version } = latest;
+  const focused = document.activeElement?.id ?? "";
+  byId("version").textContent = version;
+  renderSummary(latest);
+  byId("routes").replaceChildren(...routes.flatMap(rows));
+  const last = view.offset + routes.length;
+  byId("range").textContent = matched ? `${number(view.offset + 1)}–${number(last)} of ${number(matched)}` : "";
+  byId("previous").toggleAttribute("disabled", view.offset === 0);
+  byId("next").toggleAttribute("disabled", last >= matched);
+  Object.assign(byId("empty"), { hidden: matched > 0, textContent: summary.routes ? "No route matches." : "There are no routes yet." });
+  document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+/** @param {Partial<typeof view>} change */
+function show(change) {
+  Object.assign(view, change);
+  history.replaceState(null, "", `#${new URLSearchParams({ q: view.q, state: view.state })}`);
+  void refresh();
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  request.abort();
+  const own = (request = new AbortController());
+  const query = new URLSearchParams({ ...view, offset: String(view.offset), limit: String(PAGE_SIZE) });
+  try {
+    const response = await fetch(`status.json?${query}`, { signal: AbortSignal.any([own.signal, AbortSignal.timeout(10000)]) });
+    const status = /** @type {Status} */ (await response.json());
+    if (view.offset > 0 && view.offset >= status.matched) return show({ offset: 0 });
+    latest = status;
+    render();
+  } catch {
+    if (own.signal.aborted) return;
+    showHealth("unreachable: these are old figures", "unusable");
+  }
+  timer = setTimeout(tick, REFRESH_MS);
+}
+
+/** Leaves a hidden tab alone, and text that is being selected. */
+function tick() {
+  if (document.hidden || getSelection()?.isCollapsed === false) timer = setTimeout(tick, REFRESH_MS);
+  else void refresh();
+}
+
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+search.value = view.q;
+search.oninput = () => show({ q: search.value, offset: 0 });
+byId("previous").onclick = () => show({ offset: Math.max(0, view.offset - PAGE_SIZE) });
+byId("next").onclick = () => show({ offset: view.offset + PAGE_SIZE });
+if (!STATES.includes(view.state)) view.state = "";
+void refresh();

@@ -1,0 +1,73 @@
+//! A RoutePolicy in a few words a section.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::route::listed;
+use crate::routing::{Access, CachePolicy, PodLimits, Policy, Retry};
+
+#[derive(Serialize)]
+pub struct PolicyStatus<'a> {
+    name: &'a str,
+    sections: BTreeMap<&'static str, String>,
+}
+
+impl<'a> PolicyStatus<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        let sections = [
+            ("access", policy.access.as_ref().and_then(access)),
+            ("backendTLS", policy.backend_tls.as_ref().map(|_| "on, with the policy's own settings".into())),
+            ("limits", policy.limits.and_then(limits)),
+            ("dontWake", counted(policy.dont_wake.len(), "rule")),
+            ("waitingPage", policy.waiting_page.as_ref().map(|page| format!("after {:?}", page.after))),
+            ("retry", policy.retry.as_ref().map(retry)),
+            ("cache", policy.cache.as_ref().and_then(cache)),
+        ];
+        let sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
+        Self { name: &policy.name, sections }
+    }
+}
+
+fn access(access: &Access) -> Option<String> {
+    if access.closed {
+        return Some("closed to everyone: its access rules are not in force".into());
+    }
+    let tls = access.tls.as_deref();
+    let clients = tls.and_then(|tls| tls.client_auth.as_ref());
+    joined([
+        access.allow.as_ref().map(|ranges| format!("from {}", listed(ranges).join(", "))),
+        access.redirect_to_https.then(|| "redirects to HTTPS".into()),
+        clients.map(|auth| format!("client certificate {}", if auth.is_required() { "required" } else { "optional" })),
+        tls.and_then(|tls| tls.min_version).map(|version| format!("TLS {version} or later")),
+        tls.filter(|tls| tls.disable_http2).map(|_| "no HTTP/2".into()),
+    ])
+}
+
+fn limits(limits: PodLimits) -> Option<String> {
+    joined([
+        limits.per_pod.map(|limit| format!("{limit} a pod")),
+        limits.max_queued.map(|limit| format!("{limit} queued")),
+    ])
+}
+
+fn retry(retry: &Retry) -> String {
+    let statuses = listed(retry.on_status.iter().map(http::StatusCode::as_u16));
+    format!("{} attempts on {}", retry.attempts, statuses.join(", "))
+}
+
+fn cache(cache: &CachePolicy) -> Option<String> {
+    let stale = cache.stale_while_asleep;
+    joined([
+        counted(cache.rules.len(), "rule").or_else(|| Some("by the backend's headers".into())),
+        (!stale.is_zero()).then(|| format!("stale for {stale:?} while asleep")),
+    ])
+}
+
+fn counted(count: usize, noun: &str) -> Option<String> {
+    (count > 0).then(|| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
+}
+
+fn joined<const N: usize>(parts: [Option<String>; N]) -> Option<String> {
+    parts.into_iter().flatten().reduce(|text, part| format!("{text}; {part}"))
+}

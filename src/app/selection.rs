@@ -1,0 +1,31 @@
+//! Which objects a command reads, and from where.
+
+use std::path::PathBuf;
+
+use crate::source::{self, Origin};
+
+pub struct Selection {
+    /// Read in place of a cluster.
+    pub manifests: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub ignored_namespaces: Vec<String>,
+    pub ingress_class: Option<String>,
+}
+
+impl Selection {
+    /// Call this on the runtime that will run the watches: the cluster's client spawns a task there.
+    pub async fn connect(self) -> Result<source::Options, source::Error> {
+        let origin = match self.manifests {
+            Some(path) => Origin::Manifests(path),
+            None => Origin::Cluster(source::connect(self.kubeconfig.as_deref()).await?),
+        };
+        Ok(source::Options {
+            origin,
+            namespaces: self.namespaces,
+            ignored_namespaces: self.ignored_namespaces,
+            ingress_class: self.ingress_class,
+        })
+    }
+}
