@@ -1,6 +1,7 @@
 //! The only wiring: roles, runtimes, readiness and shutdown.
 
 mod listen;
+pub mod operator;
 mod process;
 mod selection;
 pub mod settings;

@@ -1,6 +1,7 @@
 //! Arguments, environment and the small commands.
 
 mod crds;
+mod operator;
 mod otel;
 mod shared;
 mod syntax;
@@ -26,6 +27,7 @@ const USAGE: u8 = 2;
     max_term_width = 110
 )]
 enum Command {
+    Operator(operator::Args),
     Crds(crds::Args),
     /// Print a completion script for a shell
     Completions {
@@ -36,6 +38,7 @@ enum Command {
 impl Command {
     fn run(self) -> app::Result<ExitCode> {
         match self {
+            Self::Operator(args) => operator::run(args)?,
             Self::Crds(args) => crds::run(args)?,
             Self::Completions { shell } => print_completions(shell)?,
         }
