@@ -252,3 +252,29 @@ fn route_of(namespace: &str, trigger: &Value) -> Option<(Kind, Key)> {
         .find(|(_, name)| !name.is_empty())
         .map(|(kind, name)| (kind, Key::new(namespace, name)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn owned(content: u64) -> Existing {
+        Existing { owner: Owner::Namesake(7), content, has_add_on_fields: false, deleting: false, routes: [].into() }
+    }
+
+    #[test]
+    fn a_webhooks_edit_is_not_drift_but_any_later_change_is() {
+        let last = Some(Applied(1, 2));
+        assert_eq!(plan(Wish::Manage(1), 7, Some(&owned(2)), None), Step::Apply);
+        assert_eq!(plan(Wish::Manage(1), 7, Some(&owned(2)), last), Step::Leave);
+        assert_eq!(plan(Wish::Manage(1), 7, Some(&owned(3)), last), Step::Apply);
+        assert_eq!(plan(Wish::Manage(4), 7, Some(&owned(2)), last), Step::Apply);
+    }
+
+    #[test]
+    fn one_that_keda_is_still_finalizing_is_left_to_go() {
+        let leaving = Existing { deleting: true, ..owned(2) };
+        for wish in [Wish::Manage(1), Wish::Skip, Wish::Orphan] {
+            assert_eq!(plan(wish, 7, Some(&leaving), None), Step::Leave);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The operator and the chart, against a real API server.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod chart;
+mod conditions;
+mod election;
+mod endpoints;
+mod fixtures;
+mod ingress;
+mod install;
+mod scale;
+mod scaled_objects;
+mod stock_charts;
+mod workloads;
