@@ -1,3 +1,30 @@
-//! Listeners, TLS and drain.
+//! Listeners, workers, client connections, TLS and drain.
 
+mod accept;
+mod capacity;
+mod client;
+mod connection;
+mod flow;
+mod head_scan;
+mod http1;
+mod http2;
+mod memory;
+mod server;
+mod socket;
+mod stream;
 pub mod tls;
+
+pub use capacity::Capacity;
+pub use client::{Client, OpenRequest};
+pub use flow::Flow;
+pub use memory::{Memory, Reservation};
+pub use server::{Listener, Options, Server};
+pub use socket::{Socket, Wire};
+pub use stream::{Stream, WIDE_READ};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The largest head of a request or a response, in either version of HTTP.
+pub const MAX_HEAD_BYTES: u32 = 96 * 1024;
+/// The most fields in an HTTP/1 head.
+pub const MAX_HEAD_FIELDS: usize = 256;

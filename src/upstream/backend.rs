@@ -2,12 +2,17 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use tokio::sync::Notify;
 
+use super::choice::Line;
 use super::peer::{Address, Peer};
 use crate::counts::{Moment, Nap};
+
+/// Retries on a status may add one request in five, after a burst of a hundred.
+const RETRY_COST: u32 = 5;
+const MOST_RETRY_CREDIT: u32 = 100 * RETRY_COST;
 
 /// What a Service port's `appProtocol` says that the backend speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,9 +46,12 @@ pub struct Endpoints {
     pub protocol: AppProtocol,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Line {
-    pub(super) changed: Notify,
+/// The part of [`Endpoints`] that every request needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    pub is_ready: bool,
+    pub port_missing: bool,
+    pub protocol: AppProtocol,
 }
 
 #[derive(Debug, Default)]
@@ -62,14 +70,16 @@ pub(super) struct State {
 #[derive(Debug)]
 pub struct Backend {
     name: Arc<str>,
-    state: ArcSwap<State>,
-    line: Arc<Line>,
+    pub(super) state: ArcSwap<State>,
+    pub(super) line: Arc<Line>,
+    /// Retries that may still be made, in fifths.
+    retry_credit: AtomicU32,
 }
 
 impl Backend {
     /// Begins with no ready pod.
     pub fn new(namespace: &str, service: &str) -> Self {
-        Self { name: format!("{service}.{namespace}").into(), state: ArcSwap::default(), line: Arc::default() }
+        Self { name: format!("{service}.{namespace}").into(), state: ArcSwap::default(), line: Arc::default(), retry_credit: AtomicU32::new(MOST_RETRY_CREDIT) }
     }
 
     /// `<service>.<namespace>`
@@ -79,6 +89,24 @@ impl Backend {
 
     pub fn is_ready(&self) -> bool {
         self.state.load().ready > 0
+    }
+
+    pub fn outline(&self) -> Outline {
+        let state = self.state.load();
+        Outline { is_ready: state.ready > 0, port_missing: state.port_missing, protocol: state.protocol }
+    }
+
+    /// The present stretch without a ready pod, or the last one.
+    pub fn nap(&self) -> Nap {
+        self.state.load().nap.clone()
+    }
+
+    pub fn earn_retry(&self) {
+        let _ = self.retry_credit.fetch_update(Relaxed, Relaxed, |credit| (credit < MOST_RETRY_CREDIT).then_some(credit + 1));
+    }
+
+    pub fn spend_retry(&self) -> bool {
+        self.retry_credit.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(RETRY_COST)).is_ok()
     }
 
     pub fn endpoints(&self) -> Endpoints {

@@ -1,14 +1,14 @@
 //! One place to send requests: a pod, or a Service's own address.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{
-    AtomicBool, AtomicU32, AtomicU64,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::backend::{Line, ServiceAddress};
+use super::backend::ServiceAddress;
+use super::choice::Line;
+use super::pool::Shelf;
 use crate::counts::Moment;
 
 /// How long after a failed dial other pods are preferred.
@@ -26,9 +26,13 @@ pub(super) struct Peer {
     pub(super) address: Address,
     line: Arc<Line>,
     in_flight: AtomicU32,
-    appeared: Moment,
-    last_failure: AtomicU64,
-    retired: AtomicBool,
+    /// When it appeared, or last failed a dial.
+    since: AtomicU64,
+    /// The last dial failed.
+    is_failing: AtomicBool,
+    is_retired: AtomicBool,
+    /// One for each worker, made on first use.
+    pub(super) shelves: OnceLock<Box<[Shelf]>>,
 }
 
 impl Peer {
@@ -37,13 +41,75 @@ impl Peer {
             address,
             line: Arc::clone(line),
             in_flight: AtomicU32::new(0),
-            appeared: now,
-            last_failure: AtomicU64::new(Moment::LONG_AGO.0),
-            retired: AtomicBool::new(false),
+            since: AtomicU64::new(now.0),
+            is_failing: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
+            shelves: OnceLock::new(),
         })
     }
 
+    pub(super) fn in_flight(&self) -> u32 {
+        self.in_flight.load(SeqCst)
+    }
+
+    pub(super) fn since(&self) -> Moment {
+        Moment(self.since.load(Relaxed))
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
+    pub(super) fn is_suspect(&self, now: Moment) -> bool {
+        self.is_failing() && now < self.since() + SUSPECT_FOR
+    }
+
+    pub(super) fn note_connected(&self) {
+        self.is_failing.store(false, Relaxed);
+    }
+
+    /// Closes its idle connections. Requests on it finish.
     pub(super) fn retire(&self) {
-        self.retired.store(true, SeqCst);
+        self.is_retired.store(true, SeqCst);
+        self.shelves.get().into_iter().flatten().for_each(Shelf::clear);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.is_retired.load(SeqCst)
+    }
+
+    pub(super) fn lease(self: &Arc<Self>, limit: u32) -> Option<Lease> {
+        self.in_flight.fetch_update(SeqCst, SeqCst, |count| (count < limit).then(|| count + 1)).ok()?;
+        Some(Lease { peer: Arc::clone(self) })
+    }
+}
+
+/// One request's place on a peer.
+#[derive(Debug)]
+pub struct Lease {
+    pub(super) peer: Arc<Peer>,
+}
+
+impl Lease {
+    /// Makes other pods preferred, and restarts the pace at which this one takes a crowd.
+    pub fn note_refusal(&self, now: Moment) {
+        self.peer.since.store(now.0, Relaxed);
+        self.peer.is_failing.store(true, Relaxed);
+    }
+
+    /// If the peer has just failed a dial, waits until the next is due. False if it is gone by then.
+    pub(super) async fn await_redial(&self) -> bool {
+        let due = self.peer.since() + REDIAL_INTERVAL;
+        if self.peer.is_failing() && Moment::now() < due {
+            tokio::time::sleep_until(due.instant()).await;
+        }
+        !self.peer.is_retired()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.peer.in_flight.fetch_sub(1, SeqCst);
+        self.peer.line.note_room();
     }
 }

@@ -1,0 +1,129 @@
+//! Accepts connections, and gives each to the worker that has the fewest.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use prometheus::{IntCounter, IntGauge};
+use socket2::SockRef;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::task::JoinHandle;
+
+use super::server::{Handler, Shared};
+use super::{Listener, Memory, Reservation, connection, socket, tls};
+
+/// Connections over the limit that are being answered 503 at one time. The rest wait in the kernel's backlog.
+const MAX_SURPLUS: usize = 64;
+const PAUSE: Duration = Duration::from_millis(5);
+
+static OPEN: LazyLock<IntGauge> = LazyLock::new(|| {
+    prometheus::register_int_gauge!("wakegate_connections", "Open client connections.").expect("a valid, unique metric")
+});
+static FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
+    prometheus::register_int_counter!("wakegate_accept_errors_total", "Failed attempts to accept a connection.")
+        .expect("a valid, unique metric")
+});
+
+/// A connection's place in the counts and the budget.
+#[derive(Debug)]
+pub(super) struct Seat {
+    pub(super) shared: Arc<Shared>,
+    pub(super) worker: usize,
+    pub(super) is_surplus: bool,
+    _memory: Option<Reservation>,
+}
+
+impl Seat {
+    fn take(shared: &Arc<Shared>, is_tls: bool) -> Option<Self> {
+        let capacity = &shared.options.capacity;
+        let has_room = shared.connections().saturating_sub(shared.surplus.load(Relaxed)) < capacity.max_connections;
+        let cost = Memory::CONNECTION + if is_tls { Memory::TLS } else { 0 };
+        let memory = has_room.then(|| capacity.memory.reserve(cost)).flatten();
+        if memory.is_none() {
+            shared.surplus.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SURPLUS).then_some(count + 1)).ok()?;
+        }
+        let (worker, least_busy) = shared.workers.iter().enumerate().min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
+        least_busy.connections.fetch_add(1, Relaxed);
+        OPEN.inc();
+        Some(Self { shared: Arc::clone(shared), worker, is_surplus: memory.is_none(), _memory: memory })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.shared.workers[self.worker].connections.fetch_sub(1, Relaxed);
+        if self.is_surplus {
+            self.shared.surplus.fetch_sub(1, Relaxed);
+        }
+        OPEN.dec();
+    }
+}
+
+/// Runs the accept loop on the first worker, until the drain.
+pub(super) fn start<H: Handler>(listener: Listener, shared: &Arc<Shared>, handler: &Arc<H>) -> io::Result<JoinHandle<()>> {
+    LazyLock::force(&OPEN);
+    LazyLock::force(&FAILURES);
+    listener.socket.set_nonblocking(true)?;
+    socket::tune(&SockRef::from(&listener.socket))?;
+    let runtime = &shared.workers[0].runtime;
+    let _entered = runtime.enter();
+    // Not tokio's listener: that would register every socket with this worker before it moves to its own.
+    let socket = AsyncFd::with_interest(mio::net::TcpListener::from_std(listener.socket), Interest::READABLE)?;
+    let acceptor = Acceptor { socket, tls: listener.tls, shared: Arc::clone(shared), handler: Arc::clone(handler) };
+    Ok(runtime.spawn(acceptor.run()))
+}
+
+struct Acceptor<H> {
+    socket: AsyncFd<mio::net::TcpListener>,
+    tls: Option<tls::Acceptor>,
+    shared: Arc<Shared>,
+    handler: Arc<H>,
+}
+
+impl<H: Handler> Acceptor<H> {
+    async fn run(self) {
+        let mut drain = std::pin::pin!(self.shared.drain.cancelled());
+        let mut is_failing = false;
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                accepted = self.socket.async_io(Interest::READABLE, mio::net::TcpListener::accept) => accepted,
+                () = &mut drain => break,
+            };
+            match accepted {
+                Ok((socket, address)) => {
+                    is_failing = false;
+                    self.hand_over(socket, address.ip()).await;
+                }
+                Err(error) => {
+                    FAILURES.inc();
+                    if !std::mem::replace(&mut is_failing, true) {
+                        tracing::warn!(%error, "cannot accept a connection; trying again");
+                    }
+                    tokio::time::sleep(4 * PAUSE).await;
+                }
+            }
+            if self.shared.is_draining.load(Relaxed) {
+                break;
+            }
+        }
+        // Closing the listener would reset whatever the kernel has already accepted.
+        for (socket, address) in std::iter::from_fn(|| self.socket.get_ref().accept().ok()).take(4096) {
+            self.hand_over(socket, address.ip()).await;
+        }
+    }
+
+    async fn hand_over(&self, socket: mio::net::TcpStream, address: IpAddr) {
+        let seat = loop {
+            match Seat::take(&self.shared, self.tls.is_some()) {
+                Some(seat) => break seat,
+                None => tokio::time::sleep(PAUSE).await,
+            }
+        };
+        let runtime = &self.shared.workers[seat.worker].runtime;
+        runtime.spawn(connection::serve(socket.into(), address.to_canonical(), self.tls.clone(), seat, Arc::clone(&self.handler)));
+    }
+}

@@ -1,0 +1,137 @@
+//! A client's connection from start to end: the handshake, the choice of protocol, and the quiet between requests.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::accept::Seat;
+use super::server::{Handler, or_never};
+use super::{Client, Socket, Stream, http1, http2, tls};
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// How long a connection over the limit may take to collect its 503.
+const SURPLUS_LIFETIME: Duration = Duration::from_secs(2);
+/// How long a draining server waits for the first request of a new connection.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(2);
+const HEADER_TIMEOUT_REPLY: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\
+    proxy-status: wakegate; error=http_request_error; details=\"the request's head came too slowly\"\r\n\r\n";
+
+pub(super) async fn serve<H: Handler>(tcp: std::net::TcpStream, address: IpAddr, tls: Option<tls::Acceptor>, seat: Seat, handler: Arc<H>) {
+    let Ok(socket) = tokio::net::TcpStream::from_std(tcp).map(Socket::from_client) else { return };
+    let mut lifetime = seat.is_surplus.then(|| Box::pin(sleep(SURPLUS_LIFETIME)));
+    let mut served = pin!(async move {
+        let options = &seat.shared.options;
+        let (stream, session) = match tls {
+            None => (Stream::plain(socket, options.capacity.memory), None),
+            Some(tls) => match Box::pin(timeout(or_never(options.header_timeout), tls.accept(socket))).await {
+                Ok(Ok((stream, session))) => (Stream::tls(stream, options.capacity.memory), Some(session)),
+                Ok(Err(error)) => return tracing::debug!(%address, %error, "TLS handshake failed"),
+                Err(_) => return,
+            },
+        };
+        converse(stream, &Arc::new(Client::new(address, session, seat)), &*handler).await;
+    });
+    poll_fn(|cx| match lifetime.as_mut().map(|lifetime| lifetime.as_mut().poll(cx)) {
+        Some(Poll::Ready(())) => Poll::Ready(()),
+        _ => served.as_mut().poll(cx),
+    })
+    .await;
+}
+
+/// Between bursts of HTTP/1 requests the connection is taken back from hyper, and then holds no buffer.
+async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler: &H) {
+    let options = &client.seat.shared.options;
+    let mut quiet_since = Instant::now();
+    let mut timer = pin!(sleep(or_never(options.idle_timeout)));
+    let mut head = Bytes::new();
+    let mut head_began = None;
+    loop {
+        let deadline = head_began.map_or(quiet_since + or_never(options.idle_timeout), |began| began + or_never(options.header_timeout));
+        timer.as_mut().reset(deadline);
+        let arrival = next_bytes(&mut stream, client, timer.as_mut(), head.is_empty()).await;
+        match arrival {
+            Arrival::Bytes(bytes) => head = if head.is_empty() { bytes } else { [head, bytes].concat().into() },
+            Arrival::Late if head_began.is_some() => return Box::pin(refuse_slow_head(stream)).await,
+            Arrival::Late | Arrival::Closed => return Box::pin(close(stream)).await,
+        }
+        let began = *head_began.get_or_insert_with(Instant::now);
+        let requests_before = client.begun();
+        if requests_before == 0 && head.starts_with(HTTP2_PREFACE) {
+            stream.unread(head);
+            return Box::pin(http2::serve(stream, client, handler.service(client))).await;
+        } else if requests_before == 0 && HTTP2_PREFACE.starts_with(&head) {
+            continue;
+        }
+        stream.unread(head);
+        (stream, head) = match http1::serve(stream, client, handler, timer.as_mut()).await {
+            http1::End::Quiet { stream, partial_head } => (stream, partial_head),
+            http1::End::Unread(stream) => return Box::pin(linger(stream)).await,
+            http1::End::Closed => return,
+        };
+        if client.begun() != requests_before {
+            quiet_since = Instant::now();
+        }
+        head_began = (!head.is_empty()).then_some(if client.begun() == requests_before { began } else { quiet_since });
+    }
+}
+
+enum Arrival {
+    Bytes(Bytes),
+    Late,
+    Closed,
+}
+
+async fn next_bytes(stream: &mut Stream, client: &Client, mut deadline: Pin<&mut Sleep>, is_idle: bool) -> Arrival {
+    let mut drain = pin!(client.seat.shared.drain.cancelled());
+    let mut may_drain = is_idle;
+    poll_fn(|cx| {
+        if deadline.is_elapsed() {
+            return Poll::Ready(Arrival::Late);
+        }
+        if let Poll::Ready(read) = poll_piece(stream, cx, Bytes::copy_from_slice) {
+            return Poll::Ready(read.ok().filter(|bytes| !bytes.is_empty()).map_or(Arrival::Closed, Arrival::Bytes));
+        }
+        if may_drain && drain.as_mut().poll(cx).is_ready() {
+            may_drain = false;
+            let grace = if client.begun() == 0 { FIRST_REQUEST_GRACE } else { Duration::ZERO };
+            deadline.as_mut().reset(Instant::now() + grace);
+        }
+        deadline.as_mut().poll(cx).map(|()| Arrival::Late)
+    })
+    .await
+}
+
+/// Reads onto the stack, so that waiting takes no buffer.
+fn poll_piece<T>(stream: &mut Stream, cx: &mut Context<'_>, take: impl FnOnce(&[u8]) -> T) -> Poll<io::Result<T>> {
+    let mut space = [std::mem::MaybeUninit::uninit(); 4096];
+    let mut piece = ReadBuf::uninit(&mut space);
+    ready!(Pin::new(stream).poll_read(cx, &mut piece))?;
+    Poll::Ready(Ok(take(piece.filled())))
+}
+
+async fn close(mut stream: Stream) {
+    let _ = timeout(LINGER, stream.shutdown()).await;
+}
+
+async fn refuse_slow_head(mut stream: Stream) {
+    let _ = timeout(LINGER, stream.write_all(HEADER_TIMEOUT_REPLY)).await;
+    linger(stream).await;
+}
+
+/// Closing with bytes unread sends a reset, which can destroy the reply before the client has read it.
+async fn linger(mut stream: Stream) {
+    let _ = timeout(LINGER, async {
+        let _ = stream.shutdown().await;
+        while poll_fn(|cx| poll_piece(&mut stream, cx, <[u8]>::len)).await.is_ok_and(|read| read > 0) {}
+    })
+    .await;
+}

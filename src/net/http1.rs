@@ -1,0 +1,224 @@
+//! Serves HTTP/1 on a connection until it closes or goes quiet.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, Sleep};
+use tower::Service;
+
+use super::head_scan::HeadScan;
+use super::server::{Handler, or_never};
+use super::{Client, MAX_HEAD_BYTES, MAX_HEAD_FIELDS, Memory, Reservation, Stream, WIDE_READ};
+
+/// A connection with no request for this long gives its buffers back.
+const QUIET_AFTER: Duration = Duration::from_secs(1);
+/// A head up to this size is covered by [`Memory::HTTP1`].
+const ORDINARY_HEAD: usize = 8 * 1024;
+
+pub(super) enum End {
+    Quiet { stream: Stream, partial_head: Bytes },
+    /// Over, and the client may still be sending.
+    Unread(Stream),
+    Closed,
+}
+
+pub(super) async fn serve<H: Handler>(stream: Stream, client: &Arc<Client>, handler: &H, mut timer: Pin<&mut Sleep>) -> End {
+    let options = &client.seat.shared.options;
+    let _memory = options.capacity.memory.charge(Memory::HTTP1);
+    let wire = Arc::clone(stream.wire());
+    let state = Arc::new(State { client: Arc::clone(client), is_unflushed: AtomicBool::new(false), is_http10: AtomicBool::new(false) });
+    let io = Tap { stream, state: Arc::clone(&state), scan: HeadScan::default(), scanning_for: client.begun(), head_bytes: 0, large_head: None };
+    let mut connection = Builder::new()
+        .header_read_timeout(None)
+        .max_headers(MAX_HEAD_FIELDS)
+        .max_header_size(MAX_HEAD_BYTES as usize)
+        .max_buf_size(WIDE_READ)
+        .serve_connection(TokioIo::new(io), Adapter { service: handler.service(client), state: Arc::clone(&state) })
+        .with_upgrades();
+
+    let tick = QUIET_AFTER.min(or_never(options.header_timeout) / 2);
+    timer.as_mut().reset(Instant::now() + tick);
+    let (mut seen, mut is_ticking, mut stalled_for) = (client.begun(), true, Duration::ZERO);
+    let mut hang_up = None;
+    let outcome = poll_fn(|cx| {
+        if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
+            return Poll::Ready(Some(result));
+        }
+        loop {
+            if !is_ticking {
+                if client.is_busy() {
+                    // hyper does not see a client leave while a body or a pipelined request is unread.
+                    client.wake_when_quiet(cx.waker());
+                    return hang_up.get_or_insert_with(|| Box::pin(wire.closed())).as_mut().poll(cx).map(|()| Some(Ok(())));
+                }
+                (hang_up, is_ticking) = (None, true);
+                timer.as_mut().reset(Instant::now() + tick);
+            }
+            ready!(timer.as_mut().poll(cx));
+            let has_new_requests = std::mem::replace(&mut seen, client.begun()) != client.begun();
+            if client.is_busy() {
+                (is_ticking, stalled_for) = (false, Duration::ZERO);
+                continue;
+            } else if has_new_requests {
+                stalled_for = Duration::ZERO;
+            } else if !state.is_unflushed.load(Relaxed) {
+                return Poll::Ready(None);
+            } else if stalled_for >= or_never(options.idle_timeout) {
+                return Poll::Ready(Some(Ok(())));
+            } else {
+                stalled_for += tick;
+            }
+            timer.as_mut().reset(Instant::now() + tick);
+        }
+    })
+    .await;
+
+    let was_cut = client.is_busy() || state.is_unflushed.load(Relaxed);
+    // An upgrade has taken the parts.
+    let Some(parts) = connection.into_parts() else { return End::Closed };
+    let mut stream = parts.io.into_inner().stream;
+    match outcome {
+        None => {
+            stream.narrow();
+            // Some clients send a line break after a body.
+            let partial_head = Bytes::copy_from_slice(parts.read_buf.trim_ascii_start());
+            End::Quiet { stream, partial_head }
+        }
+        Some(Err(error)) if error.is_parse() => End::Unread(stream),
+        Some(Ok(())) if !was_cut && client.left_unread.load(Relaxed) => End::Unread(stream),
+        Some(result) => {
+            if state.is_http10.load(Relaxed) && result.is_err() {
+                wire.reset_on_close();
+            }
+            End::Closed
+        }
+    }
+}
+
+/// What the loop above learns from beneath hyper and from above it.
+struct State {
+    client: Arc<Client>,
+    is_unflushed: AtomicBool,
+    is_http10: AtomicBool,
+}
+
+/// Calls the service, and ends the connection with the response when the server wants rid of it.
+struct Adapter<S> {
+    service: S,
+    state: Arc<State>,
+}
+
+impl<S, B> hyper::service::Service<Request<Incoming>> for Adapter<S>
+where
+    S: Service<Request<Incoming>, Response = Response<B>> + Clone,
+{
+    type Response = Response<B>;
+    type Error = S::Error;
+    type Future = Closing<S::Future>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        self.state.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
+        Closing { response: self.service.clone().call(request), state: Arc::clone(&self.state) }
+    }
+}
+
+pin_project_lite::pin_project! {
+    struct Closing<F> {
+        #[pin]
+        response: F,
+        state: Arc<State>,
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Closing<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let mut response = ready!(this.response.poll(cx))?;
+        let seat = &this.state.client.seat;
+        // Telling the client beats closing an idle connection, which can race with its next request.
+        if (seat.is_surplus || seat.shared.is_draining.load(Relaxed)) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Poll::Ready(Ok(response))
+    }
+}
+
+/// The stream as hyper gets it.
+struct Tap {
+    stream: Stream,
+    state: Arc<State>,
+    scan: HeadScan,
+    /// [`Client::begun`] when this head began.
+    scanning_for: u32,
+    head_bytes: usize,
+    large_head: Option<Reservation>,
+}
+
+impl Tap {
+    fn note_head(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let client = &self.state.client;
+        if std::mem::replace(&mut self.scanning_for, client.begun()) != client.begun() {
+            (self.scan, self.head_bytes) = (HeadScan::default(), 0);
+        }
+        // What is left of an abandoned body could be taken for a head.
+        if !client.left_unread.load(Relaxed) {
+            self.scan.feed(bytes);
+        }
+        client.declared_length.store(self.scan.has_length, Relaxed);
+        if self.head_bytes > ORDINARY_HEAD && self.large_head.is_none() {
+            let memory = client.seat.shared.options.capacity.memory;
+            self.large_head = Some(memory.reserve_to_wait(MAX_HEAD_BYTES as usize).ok_or(io::ErrorKind::OutOfMemory)?);
+        }
+        self.head_bytes += bytes.len();
+        Ok(())
+    }
+}
+
+impl AsyncRead for Tap {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        Poll::Ready(if self.state.client.is_busy() { Ok(()) } else { self.note_head(&buf.filled()[before..]) })
+    }
+}
+
+impl AsyncWrite for Tap {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.state.is_unflushed.store(true, Relaxed);
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        self.state.is_unflushed.store(true, Relaxed);
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// hyper flushes only when its own buffer is empty.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        self.state.is_unflushed.store(false, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

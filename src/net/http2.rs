@@ -1,0 +1,70 @@
+//! Serves HTTP/2 on a connection.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::server::conn::http2::Builder;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::{Instant, sleep};
+
+use super::server::or_never;
+use super::{BoxError, Client, MAX_HEAD_BYTES, Memory, Stream};
+
+const MAX_STREAMS: u32 = 256;
+/// Streams reset by the client before they were accepted. Beyond this it is a flood, and gets a GOAWAY.
+const MAX_EARLY_RESETS: usize = 2 * MAX_STREAMS as usize;
+/// How long after its GOAWAY a connection without requests may take to close.
+const GOAWAY_GRACE: Duration = Duration::from_secs(10);
+
+pub(super) async fn serve<S, B>(stream: Stream, client: &Arc<Client>, service: S)
+where
+    S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static> + Clone,
+    B: Body<Data = Bytes, Error = BoxError> + Send + 'static,
+{
+    let shared = &client.seat.shared;
+    let memory = shared.options.capacity.memory;
+    let _memory = memory.charge(Memory::HTTP2);
+    let mut connection = pin!(
+        Builder::new(TokioExecutor::new())
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD_BYTES)
+            .max_pending_accept_reset_streams(MAX_EARLY_RESETS)
+            .initial_stream_window_size(memory.stream_window())
+            // Room for every stream, so that the unread bodies of held requests never stall the others.
+            .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
+            .serve_connection(TokioIo::new(stream), hyper::service::service_fn(move |request| service.clone().call(request)))
+    );
+    let idle = pin!(async {
+        let timeout = or_never(shared.options.idle_timeout);
+        if client.is_surplus() {
+            return sleep(Duration::from_secs(1)).await;
+        }
+        shared.drain.run_until_cancelled(quiet_for(client, timeout)).await;
+    });
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = idle => connection.as_mut().graceful_shutdown(),
+    }
+    tokio::select! {
+        _ = connection => {}
+        () = quiet_for(client, GOAWAY_GRACE) => {}
+    }
+}
+
+/// Resolves once no request has been open for `length`, or at most a quarter longer.
+async fn quiet_for(client: &Client, length: Duration) {
+    let (mut seen, mut since, mut was_busy) = (client.begun(), Instant::now(), client.is_busy());
+    while since.elapsed() < length {
+        sleep(length / 8).await;
+        if was_busy || client.is_busy() || client.begun() != seen {
+            (seen, since, was_busy) = (client.begun(), Instant::now(), client.is_busy());
+        }
+    }
+}

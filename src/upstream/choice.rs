@@ -1,0 +1,214 @@
+//! Which pod a request goes to, and the line that it stands in while none has room.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Notify};
+
+use super::backend::{Backend, State};
+use super::peer::{Lease, Peer};
+use crate::counts::Moment;
+
+/// How often the head of a line looks at whether the pace has made room.
+const PACE_STEP: Duration = Duration::from_millis(10);
+
+/// How a request may be placed.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    /// Straight to a pod, rather than through the Service.
+    pub direct: bool,
+    pub per_pod: Option<u32>,
+}
+
+/// The requests that wait on one backend.
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    /// The pods changed, or one has room.
+    pub(super) changed: Notify,
+    /// Fair locks, whose holder is the head of a line. Routes with a limit have their own line, so that
+    /// a full pod does not stop the routes that have none.
+    turnstiles: [Mutex<()>; 2],
+    waiting: [AtomicUsize; 2],
+}
+
+impl Line {
+    pub(super) fn note_room(&self) {
+        if self.waiting.iter().any(|waiting| waiting.load(SeqCst) > 0) {
+            self.changed.notify_waiters();
+        }
+    }
+}
+
+struct InLine<'a>(&'a AtomicUsize);
+
+impl Drop for InLine<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Backend {
+    /// A place for a request that need not wait: some pod is ready, is not failing, and has room that
+    /// nobody is in line for.
+    pub fn lease(&self, choice: Choice, now: Moment) -> Option<Lease> {
+        let state = self.state.load();
+        if state.ready == 0 || (choice.per_pod.is_some() && self.line.waiting[1].load(SeqCst) > 0) {
+            return None;
+        }
+        let (peers, share) = state.peers(choice);
+        let limit = choice.per_pod.map_or(u32::MAX, |limit| limit.saturating_mul(share));
+        let usable = |peer: &&Arc<Peer>| !peer.is_suspect(now) && peer.in_flight() < limit;
+        let less_busy_of_two = match peers {
+            [] => return None,
+            [only] => Some(only).filter(usable),
+            _ => {
+                let first = fastrand::usize(..peers.len());
+                let second = (first + fastrand::usize(1..peers.len())) % peers.len();
+                [&peers[first], &peers[second]].into_iter().filter(usable).min_by_key(|peer| peer.in_flight())
+            }
+        };
+        less_busy_of_two.or_else(|| peers.iter().filter(usable).min_by_key(|peer| peer.in_flight()))?.lease(limit)
+    }
+
+    /// A place whether or not a pod is ready, for a fallback. `None` if the backend has no address.
+    pub fn lease_regardless(&self, choice: Choice, now: Moment) -> Option<Lease> {
+        self.lease(choice, now).or_else(|| self.state.load().peers(choice).0.iter().min_by_key(|peer| peer.since())?.lease(u32::MAX))
+    }
+
+    /// Waits, first come first served, for a ready pod with room. A new pod takes a crowd at a rising pace.
+    pub async fn lease_in_turn(&self, choice: Choice) -> Lease {
+        let which = usize::from(choice.per_pod.is_some());
+        self.line.waiting[which].fetch_add(1, SeqCst);
+        let _in_line = InLine(&self.line.waiting[which]);
+        let _turn = self.line.turnstiles[which].lock().await;
+        // Boxed, as only the head of the line needs it.
+        Box::pin(async {
+            loop {
+                // Subscribe, then look, so that no change falls in between.
+                let changed = self.line.changed.notified();
+                match self.lease_paced(choice, Moment::now()) {
+                    Ok(lease) => return lease,
+                    Err(NoRoom::UntilChange) => changed.await,
+                    Err(NoRoom::AtThisPace) => drop(tokio::time::timeout(PACE_STEP, changed).await),
+                }
+            }
+        })
+        .await
+    }
+
+    fn lease_paced(&self, choice: Choice, now: Moment) -> Result<Lease, NoRoom> {
+        let state = self.state.load();
+        if state.ready == 0 {
+            return Err(NoRoom::UntilChange);
+        }
+        let (peers, share) = state.peers(choice);
+        let limit = choice.per_pod.map_or(u32::MAX, |limit| limit.saturating_mul(share));
+        // While some pod works, waiting for it beats dialling one that does not and losing the place in line.
+        let any_works = peers.iter().any(|peer| !peer.is_suspect(now));
+        let below_limit = peers.iter().filter(|peer| peer.in_flight() < limit);
+        if below_limit.clone().next().is_none() {
+            return Err(NoRoom::UntilChange);
+        }
+        below_limit
+            .filter(|peer| !(any_works && peer.is_suspect(now)) && peer.in_flight() < pace(now.since(peer.since())).saturating_mul(share))
+            .min_by_key(|peer| peer.in_flight())
+            .and_then(|peer| peer.lease(limit))
+            .ok_or(NoRoom::AtThisPace)
+    }
+
+    /// Resolves when some pod is ready.
+    pub async fn ready(&self) {
+        loop {
+            let changed = self.line.changed.notified();
+            if self.is_ready() {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+enum NoRoom {
+    UntilChange,
+    AtThisPace,
+}
+
+impl State {
+    /// Where requests can go, and how many pods stand behind each of those.
+    fn peers(&self, choice: Choice) -> (&[Arc<Peer>], u32) {
+        if (choice.direct || choice.per_pod.is_some()) && !self.pods.is_empty() {
+            (&self.pods, 1)
+        } else {
+            (self.service.as_slice(), u32::try_from(self.ready).unwrap_or(u32::MAX))
+        }
+    }
+}
+
+/// How many requests from the line may be in flight on a pod of this age: 32 at first, about 500 after
+/// a second, and 10,000 after eight. Quick requests pass far faster, on the connections that they free.
+fn pace(age: Duration) -> u32 {
+    let tenths = u32::try_from(age.as_millis() / 100).unwrap_or(u32::MAX);
+    let hundredths = u32::try_from(age.as_millis() / 10).unwrap_or(u32::MAX);
+    hundredths.saturating_mul(4).saturating_add(tenths.saturating_mul(tenths)).saturating_add(32)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::upstream::Endpoints;
+
+    const DIRECT: Choice = Choice { direct: true, per_pod: None };
+
+    fn pods(count: u16) -> Endpoints {
+        let pods: Vec<_> = (1..=count).map(|port| SocketAddr::from(([127, 0, 0, 1], port))).collect();
+        Endpoints { ready: pods.len(), pods, ..Endpoints::default() }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_crowd_is_paced_and_a_later_pod_shares_it() {
+        let backend = Backend::new("a", "b");
+        assert!(backend.lease_in_turn(DIRECT).now_or_never().is_none());
+        backend.set(pods(1));
+        let admit = || std::iter::from_fn(|| backend.lease_in_turn(DIRECT).now_or_never()).collect::<Vec<_>>();
+        let mut first = admit();
+        assert_eq!(first.len(), 32);
+        first.pop();
+        first.extend(admit());
+        assert_eq!(first.len(), 32);
+        backend.set(pods(2));
+        let second = admit();
+        assert!(second.len() == 32 && second.iter().all(|lease| !Arc::ptr_eq(&lease.peer, &first[0].peer)));
+        tokio::time::advance(Duration::from_millis(100)).await;
+        assert_eq!(admit().len(), 2 * 41);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_limit_is_kept_and_nobody_jumps_the_line() {
+        let (backend, limited) = (Backend::new("a", "b"), Choice { direct: false, per_pod: Some(1) });
+        backend.set(pods(1));
+        let lease = backend.lease(limited, Moment::now()).unwrap();
+        let (mut first, mut second) = (pin!(backend.lease_in_turn(limited)), pin!(backend.lease_in_turn(limited)));
+        assert!(first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none());
+        drop(lease);
+        assert!(backend.lease(limited, Moment::now()).is_none() && second.as_mut().now_or_never().is_none());
+        drop(first.await);
+        second.await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pod_that_refused_is_avoided_for_a_while() {
+        let (backend, now) = (Backend::new("a", "b"), Moment::now());
+        backend.set(pods(3));
+        let refused = backend.lease(DIRECT, now).unwrap();
+        refused.note_refusal(now);
+        let takes_it = |now| (0..100).map(|_| backend.lease(DIRECT, now).unwrap()).collect::<Vec<_>>().iter().any(|lease| Arc::ptr_eq(&lease.peer, &refused.peer));
+        assert!(!takes_it(now));
+        assert!(takes_it(now + Duration::from_secs(3)));
+    }
+}

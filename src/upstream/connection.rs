@@ -1,0 +1,102 @@
+//! One request's use of a connection to a backend, in either version of HTTP.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{Request, Response};
+use tokio::time::{Sleep, sleep_until};
+
+use super::request_body::SentAt;
+use super::{Lease, Pool, RequestBody, ResponseBody, http1, http2};
+use crate::counts::Moment;
+use crate::net::BoxError;
+
+#[derive(Debug)]
+pub(super) enum Protocol {
+    Http1(Box<http1::Connection>),
+    Http2(http2::Stream),
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    pub(super) protocol: Protocol,
+    pub(super) is_reused: bool,
+}
+
+/// Why a request got no response.
+#[derive(Debug)]
+pub enum Failure {
+    /// The backend certainly did not act on it, so it may go anywhere.
+    Unsent(Box<Request<RequestBody>>),
+    /// The connection ended. The backend may have acted.
+    Broken(BoxError),
+    /// What came back is not a response.
+    Malformed(BoxError),
+    /// The client's body broke off.
+    ClientBody,
+    TimedOut,
+}
+
+impl Connection {
+    pub fn is_reused(&self) -> bool {
+        self.is_reused
+    }
+
+    /// Sends a request that has an origin-form target and a `Host`. Once it is sent whole, its response's
+    /// head has `header_timeout` to come, unless that is zero. The response's body takes over the lease.
+    pub async fn send(
+        self,
+        request: Request<RequestBody>,
+        lease: &mut Option<Lease>,
+        pool: &Arc<Pool>,
+        now: Moment,
+        header_timeout: Duration,
+    ) -> Result<Response<ResponseBody>, Failure> {
+        let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body().sent_at() };
+        match self.protocol {
+            Protocol::Http1(mut connection) => {
+                let response = connection.send(request, deadline).await?;
+                Ok(response.map(|body| ResponseBody::http1(body, connection, lease.take(), pool)))
+            }
+            Protocol::Http2(stream) => {
+                let (response, slot) = Box::pin(stream.send(request, deadline)).await?;
+                Ok(ResponseBody::http2(response, slot, lease.take()))
+            }
+        }
+    }
+}
+
+pub(super) struct HeaderDeadline {
+    timeout: Duration,
+    began: Moment,
+    /// `None` for a request without a body.
+    sent: Option<SentAt>,
+}
+
+/// A timer that is seldom set: it may ring early, and is only then moved to the present deadline.
+#[derive(Debug, Default)]
+pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>)>);
+
+impl HeaderDeadline {
+    pub(super) fn poll_passed(&self, timer: &mut LazyTimer, cx: &mut Context<'_>) -> Poll<()> {
+        if self.timeout.is_zero() {
+            return Poll::Pending;
+        }
+        loop {
+            // While the body is still being sent, the deadline keeps moving.
+            let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().unwrap_or_else(Moment::now));
+            let deadline = sent.max(self.began) + self.timeout;
+            let (rings_at, sleep) = timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
+            if *rings_at <= deadline {
+                ready!(sleep.as_mut().poll(cx));
+                if *rings_at == deadline {
+                    return Poll::Ready(());
+                }
+            }
+            *rings_at = deadline;
+            sleep.as_mut().reset(deadline.instant());
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A client's body on its way to a backend.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use crate::counts::Moment;
+use crate::net::{Flow, OpenRequest};
+
+/// When the last of a body was handed to a backend's connection.
+pub(super) type SentAt = Arc<OnceLock<Moment>>;
+
+/// The client's body broke off, or was not valid.
+#[derive(Debug, thiserror::Error)]
+#[error("the request's body broke off")]
+pub struct ClientBodyError;
+
+#[derive(Debug, Default)]
+pub struct RequestBody(Option<Box<Streaming>>);
+
+#[derive(Debug)]
+struct Streaming {
+    source: Incoming,
+    /// Taken from the source and not yet sent.
+    ahead: VecDeque<Frame<Bytes>>,
+    source_end: Option<Result<(), ()>>,
+    flow: Flow,
+    sent: SentAt,
+    request: OpenRequest,
+}
+
+impl RequestBody {
+    pub fn new(source: Incoming, request: impl FnOnce() -> OpenRequest) -> Self {
+        Self((!source.is_end_stream()).then(|| {
+            Box::new(Streaming { source, ahead: VecDeque::new(), source_end: None, flow: Flow::default(), sent: SentAt::default(), request: request() })
+        }))
+    }
+
+    /// Whether the request has no body at all, and so can be sent again.
+    pub fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(super) fn sent_at(&self) -> Option<SentAt> {
+        self.0.as_ref().map(|body| Arc::clone(&body.sent))
+    }
+
+    /// Takes in one more piece before there is anywhere to send it. Gives its size, or `None` at the end.
+    pub fn poll_read_ahead(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<usize>, ClientBodyError>> {
+        let Some(body) = &mut self.0 else { return Poll::Ready(Ok(None)) };
+        let frame = ready!(body.poll_source(cx)).transpose()?;
+        Poll::Ready(Ok(frame.map(|frame| {
+            // A copy, so that a few bytes do not keep a whole read buffer.
+            let frame = frame.map_data(|data| Bytes::copy_from_slice(&data));
+            let size = frame.data_ref().map_or(0, Bytes::len) + 2 * size_of::<Frame<Bytes>>();
+            body.ahead.push_back(frame);
+            size
+        })))
+    }
+
+    /// Returns what a backend was sent and refused.
+    pub(super) fn put_back(&mut self, frames: Vec<Frame<Bytes>>) {
+        if let Some(body) = &mut self.0 {
+            body.sent = SentAt::default();
+            frames.into_iter().rev().for_each(|frame| body.ahead.push_front(frame));
+        }
+    }
+}
+
+impl Streaming {
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
+        if self.source_end.is_none() {
+            match ready!(Pin::new(&mut self.source).poll_frame(cx)) {
+                Some(Ok(frame)) => {
+                    if frame.is_trailers() || self.source.is_end_stream() {
+                        self.source_end = Some(Ok(()));
+                    }
+                    return Poll::Ready(Some(Ok(frame)));
+                }
+                Some(Err(_)) => self.source_end = Some(Err(())),
+                None => self.source_end = Some(Ok(())),
+            }
+        }
+        // An error stays, so that a body cut short never reads as one that ended.
+        Poll::Ready((self.source_end == Some(Err(()))).then_some(Err(ClientBodyError)))
+    }
+
+    fn is_over(&self) -> bool {
+        self.ahead.is_empty() && self.source_end == Some(Ok(()))
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = ClientBodyError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
+        let Some(body) = &mut self.0 else { return Poll::Ready(None) };
+        ready!(body.flow.poll_ready(cx));
+        let frame = match body.ahead.pop_front() {
+            Some(frame) => Some(frame),
+            None => ready!(body.poll_source(cx)).transpose()?,
+        };
+        if body.is_over() {
+            body.sent.get_or_init(Moment::now);
+            return Poll::Ready(frame.map(Ok));
+        }
+        Poll::Ready(frame.map(|frame| Ok(frame.map_data(|data| body.flow.lend(data)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|body| body.is_over())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let Some(body) = &self.0 else { return SizeHint::with_exact(0) };
+        let ahead: usize = body.ahead.iter().filter_map(Frame::data_ref).map(Bytes::len).sum();
+        body.source.size_hint().exact().map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + ahead as u64))
+    }
+}
+
+impl Drop for Streaming {
+    fn drop(&mut self) {
+        self.sent.get_or_init(Moment::now);
+        if self.source_end != Some(Ok(())) {
+            self.request.leave_body_unread();
+        }
+    }
+}
