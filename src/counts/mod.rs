@@ -12,7 +12,7 @@ mod window;
 pub use clients::FrequentClient;
 pub use moment::Moment;
 pub use registry::Registry;
-pub use route::{Held, InFlight, RouteCounts, Snapshot};
+pub use route::{Held, InFlight, QUIET, RouteCounts, Snapshot};
 pub use series::{DURATION_BOUNDS, HistogramSnapshot, RequestSeries, WakeOutcome};
 pub use wakes::{Nap, Wake, WakeCause};
 pub use window::{Window, WindowSpec};

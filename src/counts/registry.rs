@@ -97,7 +97,7 @@ impl Registry {
     }
 
     /// Yields a route the moment it needs waking: a request found it without a ready pod (repeated at most
-    /// every 100 ms), or a route that names it in `wakeWith` became active.
+    /// every 100 ms), or it or a route that names it in `wakeWith` got a request after a quiet spell.
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<RouteCounts>> {
         self.common.wakes.subscribe()
     }

@@ -22,8 +22,8 @@ const PULSE: Duration = Duration::from_secs(1);
 const PULSE_INTERVAL_WHILE_AWAKE: Duration = Duration::from_secs(10);
 /// How long after a request began its route keeps its followers active.
 const LEAD: Duration = Duration::from_secs(2);
-/// A route that was quiet this long may have followers that are asleep.
-const QUIET: Duration = Duration::from_secs(10);
+/// The first request after this long without one is signalled, for its route and the route's followers.
+pub const QUIET: Duration = Duration::from_secs(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -162,6 +162,7 @@ impl RouteCounts {
             let mut notes = self.history().notes.lock();
             notes.clients.credit(now, address, user_agent);
             if now >= previous + QUIET {
+                self.common.signal(Arc::clone(self));
                 self.signal_followers(&notes);
             }
         }
@@ -343,7 +344,7 @@ mod tests {
         cart.set_followers(std::slice::from_ref(&shop));
         let mut wakes = registry.subscribe();
         let requests = [request(&shop, now, true), request(&shop, now, true)];
-        assert_eq!(wakes.try_recv().unwrap().key(), cart.key());
+        assert_eq!([wakes.try_recv().unwrap().key(), wakes.try_recv().unwrap().key()], [shop.key(), cart.key()]);
         let later = now + Duration::from_mins(10);
         assert_eq!(cart.snapshot(later).concurrency, 1);
         assert!(cart.snapshot(later).rate > 0.0);

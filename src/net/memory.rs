@@ -19,14 +19,14 @@ pub struct Memory(Option<&'static Budget>);
 impl Memory {
     /// An open connection with nothing to do.
     pub const CONNECTION: usize = 4 * KIB;
-    /// hyper's buffers and a request's state, on an HTTP/1 connection in use.
+    /// hyper's buffers and a request's state, on an HTTP/1 connection in use or to a backend.
     pub const HTTP1: usize = 12 * KIB;
     pub const HTTP2: usize = 48 * KIB;
     /// A request on an HTTP/2 connection, without its body.
     pub const STREAM: usize = 4 * KIB;
     pub const TLS: usize = 24 * KIB;
-    /// A connection to a backend, and narrow chunks of the bodies on their way.
-    pub const EXCHANGE: usize = 48 * KIB;
+    /// The narrow chunks of a forwarded request's bodies.
+    pub const EXCHANGE: usize = 12 * KIB;
 
     /// Lives as long as the process, so that a reservation needs no reference count.
     pub(super) fn new(limit: Option<usize>) -> Self {
@@ -35,22 +35,27 @@ impl Memory {
 
     /// For serving a request.
     pub fn reserve(self, bytes: usize) -> Option<Reservation> {
-        self.reserve_within(bytes, 4)
+        self.reserve_within(bytes, 8)
     }
 
     /// For waiting, which must leave room for the requests that can be served.
     pub fn reserve_to_wait(self, bytes: usize) -> Option<Reservation> {
-        self.reserve_within(bytes, 3)
+        self.reserve_within(bytes, 6)
     }
 
     /// For what is only faster or nicer.
     pub fn reserve_spare(self, bytes: usize) -> Option<Reservation> {
-        self.reserve_within(bytes, 2)
+        self.reserve_within(bytes, 5)
     }
 
-    fn reserve_within(self, bytes: usize, quarters: usize) -> Option<Reservation> {
+    /// For what is spare and also large.
+    pub(super) fn reserve_luxury(self, bytes: usize) -> Option<Reservation> {
+        self.reserve_within(bytes, 4)
+    }
+
+    fn reserve_within(self, bytes: usize, eighths: usize) -> Option<Reservation> {
         let reservation = self.charge(bytes);
-        self.0.is_none_or(|budget| budget.used.load(Relaxed) <= budget.limit / 4 * quarters).then_some(reservation)
+        self.0.is_none_or(|budget| budget.used.load(Relaxed) <= budget.limit / 8 * eighths).then_some(reservation)
     }
 
     /// For what is already in use and cannot be refused. It makes later reservations fail sooner.
@@ -89,9 +94,9 @@ mod tests {
     #[test]
     fn spare_uses_and_waiting_give_way_before_serving_does() {
         let memory = Memory::new(Some(400));
-        let spare = memory.reserve_spare(200).unwrap();
+        let spare = memory.reserve_spare(250).unwrap();
         assert!(memory.reserve_spare(1).is_none());
-        let _waiting = memory.reserve_to_wait(100).unwrap();
+        let _waiting = memory.reserve_to_wait(50).unwrap();
         assert!(memory.reserve_to_wait(1).is_none());
         let _serving = memory.reserve(100).unwrap();
         assert!(memory.reserve(1).is_none());

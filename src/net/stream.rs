@@ -12,11 +12,11 @@ use tokio_rustls::TlsStream;
 
 use super::{Memory, Reservation, Socket, Wire};
 
-/// hyper grows its buffer to the size of its reads, so capping the reads caps the buffer.
-const NARROW_READ: usize = 16 * 1024;
+/// hyper grows its buffer to the size of its reads, so capping the reads caps the buffer. Each step up is
+/// paid for from the budget: one chunk being written, and the next one waiting.
+const NARROW_READ: usize = 8 * 1024;
+const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 256 * 1024;
-/// One chunk being written, and the next one waiting.
-const WIDE_COST: usize = 2 * WIDE_READ;
 
 #[derive(Debug)]
 enum Transport {
@@ -38,18 +38,22 @@ pub struct Stream {
     transport: Transport,
     unread: Bytes,
     memory: Memory,
-    wide: Option<Reservation>,
+    read_limit: usize,
+    buffers: Option<Reservation>,
 }
 
 impl Stream {
     pub fn plain(socket: Socket, memory: Memory) -> Self {
-        Self { transport: Transport::Plain(socket), unread: Bytes::new(), memory, wide: None }
+        Self { transport: Transport::Plain(socket), unread: Bytes::new(), memory, read_limit: NARROW_READ, buffers: None }
     }
 
     pub fn tls(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
         let mut tls = tls.into();
-        tls.get_mut().1.set_buffer_limit(Some(2 * NARROW_READ));
-        Self { transport: Transport::Tls(Box::new(tls)), unread: Bytes::new(), memory, wide: None }
+        match &mut tls {
+            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
+            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
+        }
+        Self { transport: Transport::Tls(Box::new(tls)), unread: Bytes::new(), memory, read_limit: NARROW_READ, buffers: None }
     }
 
     pub fn wire(&self) -> &Arc<Wire> {
@@ -65,9 +69,27 @@ impl Stream {
     }
 
     /// Gives up large reads, once the buffer that they filled is gone.
-    pub fn narrow(&mut self) {
-        self.wide = None;
+    pub(super) fn narrow(&mut self) {
+        (self.read_limit, self.buffers) = (NARROW_READ, None);
         self.wire().wide.store(false, Relaxed);
+    }
+
+    /// For a reader whose buffer does not grow with its reads.
+    pub fn without_read_limit(self) -> Self {
+        Self { read_limit: usize::MAX, ..self }
+    }
+
+    #[cold]
+    fn widen(&mut self) {
+        let (limit, granted) = match self.read_limit {
+            NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
+            MEDIUM_READ => (WIDE_READ, self.memory.reserve_luxury(2 * WIDE_READ)),
+            _ => return,
+        };
+        if granted.is_some() {
+            (self.read_limit, self.buffers) = (limit, granted);
+            self.wire().wide.store(limit == WIDE_READ, Relaxed);
+        }
     }
 }
 
@@ -78,14 +100,14 @@ impl AsyncRead for Stream {
             buf.put_slice(&self.unread.split_to(length));
             return Poll::Ready(Ok(()));
         }
-        let room = buf.remaining();
-        if room <= NARROW_READ || self.wide.is_some() {
-            return on_transport!(self, io => Pin::new(io).poll_read(cx, buf));
+        let (room, limit) = (buf.remaining(), self.read_limit);
+        if room <= limit {
+            ready!(on_transport!(self, io => Pin::new(io).poll_read(cx, buf)))?;
+        } else {
+            ready!(on_transport!(self, io => Pin::new(&mut io.take(limit as u64)).poll_read(cx, buf)))?;
         }
-        ready!(on_transport!(self, io => Pin::new(&mut io.take(NARROW_READ as u64)).poll_read(cx, buf)))?;
-        if room - buf.remaining() == NARROW_READ {
-            self.wide = self.memory.reserve_spare(WIDE_COST);
-            self.wire().wide.store(self.wide.is_some(), Relaxed);
+        if room - buf.remaining() == limit {
+            self.widen();
         }
         Poll::Ready(Ok(()))
     }

@@ -86,7 +86,7 @@ impl HeaderDeadline {
         }
         loop {
             // While the body is still being sent, the deadline keeps moving.
-            let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().unwrap_or_else(Moment::now));
+            let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().copied().unwrap_or_else(Moment::now));
             let deadline = sent.max(self.began) + self.timeout;
             let (rings_at, sleep) = timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
             if *rings_at <= deadline {

@@ -51,7 +51,7 @@ impl Connection {
             .initial_window_size(memory.stream_window())
             // Room for every stream, so that one slow client never stalls the others.
             .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
-            .handshake(stream)
+            .handshake(stream.without_read_limit())
             .await
             .map_err(failed)?;
         // The backend's settings come before its answer to a ping, so its stream limit is known from here on.

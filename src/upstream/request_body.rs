@@ -41,7 +41,7 @@ impl RequestBody {
         }))
     }
 
-    /// Whether the request has no body at all, and so can be sent again.
+    /// Whether the request has no body at all.
     pub fn is_absent(&self) -> bool {
         self.0.is_none()
     }

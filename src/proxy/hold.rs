@@ -1,0 +1,287 @@
+//! A request's wait: for its app to wake, for a pod to listen, or for room on a pod.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::Version;
+use http::header::HOST;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep_until;
+
+use super::error::Error;
+use super::exchange::Exchange;
+use super::forward::Outcome;
+use super::waiting_page::{self, Progress};
+use super::reply;
+use crate::counts::{Held, Moment, Nap, RouteCounts, Wake, WakeCause, WakeOutcome};
+use crate::net::{BoxError, Memory, Reservation};
+use crate::routing::{Overflow, PodLimits, Route, StaticReply, normalize_host};
+use crate::telemetry::trace::ColdStartSpan;
+use crate::upstream::{Backend, Choice, Lease};
+
+/// How long a request without a deadline keeps dialling pods that are ready and refuse.
+pub(super) const DIAL_FOR: Duration = Duration::from_mins(1);
+/// Only the head of the line hears of changes, so the others look again this often.
+const RECHECK_ASLEEP: Duration = Duration::from_secs(5);
+const RECHECK_AWAKE: Duration = Duration::from_secs(1);
+/// The last eighth of the process's holds is for routes that hold fewer requests than this.
+const FEW_HELD: u32 = 8;
+/// A client's goodbye queues behind its body, so up to this much of a body is read in order to hear it.
+const READ_AHEAD_BYTES: usize = 2 * 1024 * 1024;
+pub(super) const READ_AHEAD_BYTES_IN_ALL: usize = 2 * READ_AHEAD_BYTES;
+
+/// What a request does when its app has no ready pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Asleep {
+    Wake,
+    /// Answer with the route's static route of this index.
+    StaticRoute(usize),
+    /// Answer with the policy's `dontWake` entry of this index.
+    DontWake(usize),
+}
+
+/// A request's dealings with its route's target. It keeps its place in the limits from one wait to the next.
+pub(super) struct Hold<'r> {
+    pub(super) route: &'r Route,
+    pub(super) target: &'r Backend,
+    asleep: Asleep,
+    waiting: Option<Box<Waiting>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    place: Option<(Held, OwnedSemaphorePermit, Reservation)>,
+    /// When it first found the app asleep.
+    cold_since: Option<Moment>,
+    cold: Option<ColdWait>,
+    /// When it began to find pods ready and out of reach.
+    refused_since: Option<Moment>,
+    refusal: Option<BoxError>,
+    read_ahead: Option<OwnedSemaphorePermit>,
+    has_read_enough: bool,
+}
+
+/// One wait for a ready pod, recorded when it drops.
+struct ColdWait {
+    counts: Arc<RouteCounts>,
+    began: Moment,
+    nap: Nap,
+    timed_out: bool,
+    span: Option<ColdStartSpan>,
+}
+
+impl Drop for ColdWait {
+    fn drop(&mut self) {
+        let (outcome, ended) = match self.nap.ended() {
+            Some(woke) => (WakeOutcome::Ready, woke),
+            None => (if self.timed_out { WakeOutcome::Timeout } else { WakeOutcome::Cancelled }, Moment::now()),
+        };
+        self.counts.observe_wait(outcome, self.began, ended);
+        if let Some(span) = self.span.take() {
+            span.finish(outcome.label());
+        }
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "returned once and matched at once")]
+enum Verdict {
+    WaitUntil(Moment),
+    Over(Outcome),
+}
+
+impl<'r> Hold<'r> {
+    pub(super) fn new(route: &'r Route, asleep: Asleep) -> Result<Self, Error> {
+        Ok(Self { route, target: route.target.as_ref().ok_or(Error::UnusableRoute)?, asleep, waiting: None })
+    }
+
+    pub(super) fn limits(&self) -> PodLimits {
+        self.route.policy.as_ref().and_then(|policy| policy.limits).unwrap_or_default()
+    }
+
+    pub(super) fn has_waited(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub(super) fn note_refusal(&mut self, error: BoxError) {
+        self.waiting.get_or_insert_default().refusal = Some(error);
+    }
+
+    /// Gives up on pods that have been ready and out of reach for too long.
+    pub(super) fn check_patience(&mut self, exchange: &Exchange, now: Moment) -> Result<(), Error> {
+        // Waiting for room under a limit is the limit at work, and no failure.
+        let is_limited = self.limits().per_pod.is_some();
+        let waiting = self.waiting.as_mut().filter(|waiting| !is_limited || waiting.refusal.is_some());
+        match waiting.map(|waiting| (*waiting.refused_since.get_or_insert(now), &mut waiting.refusal)) {
+            Some((since, refusal)) if now >= since + DIAL_FOR && exchange.deadline().is_none() => Err(Error::Unreachable(refusal.take())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The request has a connection, and is held no longer.
+    pub(super) fn release(&mut self) {
+        if let Some(waiting) = &mut self.waiting {
+            (waiting.place, waiting.cold, waiting.refusal) = (None, None, None);
+        }
+    }
+
+    /// `None` once a pod is ready.
+    pub(super) async fn until_ready(&mut self, exchange: &mut Exchange) -> Result<Option<Outcome>, Error> {
+        if self.target.is_ready() {
+            return Ok(None);
+        }
+        let ready = pin!(self.target.ready());
+        Ok(self.wait(exchange, ready).await?.err())
+    }
+
+    pub(super) async fn until_lease(&mut self, exchange: &mut Exchange, choice: Choice) -> Result<Result<Lease, Outcome>, Error> {
+        let turn = pin!(self.target.lease_in_turn(choice));
+        self.wait(exchange, turn).await
+    }
+
+    async fn wait<T>(&mut self, exchange: &mut Exchange, mut awaited: Pin<&mut impl Future<Output = T>>) -> Result<Result<T, Outcome>, Error> {
+        let mut timer = pin!(sleep_until(exchange.began.instant()));
+        let mut must_review = true;
+        poll_fn(|cx| {
+            loop {
+                if std::mem::take(&mut must_review) {
+                    match self.review(exchange, Moment::now())? {
+                        Verdict::WaitUntil(moment) => timer.as_mut().reset(moment.instant()),
+                        Verdict::Over(outcome) => return Poll::Ready(Ok(Err(outcome))),
+                    }
+                }
+                if let Poll::Ready(value) = awaited.as_mut().poll(cx) {
+                    return Poll::Ready(Ok(Ok(value)));
+                }
+                if let Poll::Ready(Err(error)) = self.waiting.get_or_insert_default().poll_read_ahead(exchange, cx) {
+                    return Poll::Ready(Err(error));
+                }
+                ready!(timer.as_mut().poll(cx));
+                must_review = true;
+            }
+        })
+        .await
+    }
+
+    /// Decides whether the request goes on waiting.
+    fn review(&mut self, exchange: &mut Exchange, now: Moment) -> Result<Verdict, Error> {
+        let outline = self.target.outline();
+        if outline.port_missing {
+            return Err(Error::Misconfigured("the Service has no port of this name"));
+        } else if !outline.is_ready {
+            return self.review_asleep(exchange, now);
+        }
+        self.take_place(exchange, self.limits().max_queued.unwrap_or(u32::MAX))?;
+        self.waiting.get_or_insert_default().cold = None;
+        self.check_patience(exchange, now)?;
+        Ok(Verdict::WaitUntil(now + RECHECK_AWAKE))
+    }
+
+    fn review_asleep(&mut self, exchange: &mut Exchange, now: Moment) -> Result<Verdict, Error> {
+        let route = self.route;
+        let answer = |exchange: &mut Exchange, reply: &StaticReply, cause| Ok(Verdict::Over(Outcome::Answered(reply::configured(exchange, reply, cause)?)));
+        match (self.asleep, &route.policy) {
+            (Asleep::StaticRoute(index), _) => return answer(exchange, &route.static_routes[index].reply, "static_route"),
+            (Asleep::DontWake(index), Some(policy)) => return answer(exchange, &policy.dont_wake[index].reply, "dont_wake"),
+            _ => {}
+        }
+        let nap = self.target.nap();
+        let wake_began = route.counts.demand(now, &nap, || WakeCause::of(&exchange.head));
+        let cold_start = route.cold_start.as_deref();
+        let has_fallback = cold_start.is_some_and(|cold| cold.fallback.is_some());
+        let placeholder = cold_start.and_then(|cold| cold.placeholder.as_ref()).filter(|_| !exchange.is_internal());
+        let max_pending = cold_start.and_then(|cold| cold.max_pending).or(exchange.session.options().max_pending);
+        let readiness = exchange.timeouts.readiness;
+
+        let holds_first = max_pending.is_some() && cold_start.is_some_and(|cold| cold.overflow == Overflow::Placeholder);
+        let limit = max_pending.into_iter().chain(self.limits().max_queued).min().unwrap_or(u32::MAX);
+        let placed = (placeholder.is_none() || holds_first).then(|| self.take_place(exchange, limit));
+        match (placed, placeholder) {
+            (Some(Err(error)), None) => return Err(error),
+            (None | Some(Err(_)), Some(_)) if has_fallback && now >= wake_began + readiness => return Ok(Verdict::Over(Outcome::FallBack)),
+            (None | Some(Err(_)), Some(placeholder)) => return answer(exchange, placeholder, "placeholder"),
+            _ => {}
+        }
+
+        exchange.waited = true;
+        let waiting = self.waiting.get_or_insert_default();
+        (waiting.refused_since, waiting.refusal) = (None, None);
+        waiting.cold.take_if(|cold| cold.nap.ended().is_some());
+        let cold = waiting.cold.get_or_insert_with(|| ColdWait {
+            counts: Arc::clone(&route.counts),
+            began: now,
+            nap,
+            timed_out: false,
+            span: exchange.span.as_ref().map(crate::telemetry::trace::RequestSpan::cold_start),
+        });
+        let cold_since = *waiting.cold_since.get_or_insert(now);
+        let mut next = now + RECHECK_ASLEEP;
+        if !readiness.is_zero() {
+            if now >= cold_since + readiness {
+                cold.timed_out = true;
+                return if has_fallback && !exchange.is_internal() { Ok(Verdict::Over(Outcome::FallBack)) } else { Err(Error::NotReady) };
+            }
+            next = next.min(cold_since + readiness);
+        }
+        if let Some(page) = route.policy.as_ref().and_then(|policy| policy.waiting_page.as_ref())
+            && !exchange.is_internal()
+            && waiting_page::is_navigation(&exchange.head.method, &exchange.head.headers)
+        {
+            if now >= cold_since + page.after {
+                let host = exchange.head.headers.get(HOST).and_then(|host| normalize_host(host.to_str().ok()?)).unwrap_or_default();
+                let progress = Progress { waited: now.since(wake_began), expected: usual_wake(&route.counts) };
+                let page = waiting_page::render(page.template.as_deref(), &host, progress);
+                return Ok(Verdict::Over(Outcome::Answered(reply::stand_in(exchange, page, "waiting_page"))));
+            }
+            next = next.min(cold_since + page.after);
+        }
+        Ok(Verdict::WaitUntil(next))
+    }
+
+    /// Counts the request as held, unless the route or the process is full. One that is held already stays.
+    fn take_place(&mut self, exchange: &Exchange, route_limit: u32) -> Result<(), Error> {
+        let (counts, waiting) = (&self.route.counts, self.waiting.get_or_insert_default());
+        if waiting.place.is_some() {
+            return Ok(());
+        }
+        let (holds, capacity) = (&exchange.session.proxy.holds, &exchange.session.options().capacity);
+        let place = || {
+            let is_nearly_full = holds.available_permits() <= capacity.max_held / 8;
+            let permit = Arc::clone(holds).try_acquire_owned().ok().filter(|_| !is_nearly_full || counts.held() < FEW_HELD);
+            let memory = capacity.memory.reserve_to_wait(if exchange.has_body { Memory::EXCHANGE } else { 0 });
+            let (permit, memory) = permit.zip(memory).ok_or(Error::Overloaded("held requests"))?;
+            Ok((counts.hold(route_limit).ok_or(Error::TooManyWaiting)?, permit, memory))
+        };
+        waiting.place = Some(place().inspect_err(|_| counts.observe_rejection())?);
+        Ok(())
+    }
+}
+
+impl Waiting {
+    /// HTTP/2 hears of a client's leaving in any case, and a client that expects a 100 has sent nothing yet.
+    fn poll_read_ahead(&mut self, exchange: &mut Exchange, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        if exchange.head.version == Version::HTTP_2 || exchange.survey.expects_continue {
+            return Poll::Ready(Ok(()));
+        }
+        while !self.has_read_enough {
+            let Some(size) = ready!(exchange.body.poll_read_ahead(cx)).map_err(|_| Error::ClientBody)? else { break };
+            // The piece that finds no room is covered by what a held request with a body reserves.
+            let room = Arc::clone(&exchange.session.proxy.read_ahead).try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
+            match (room, &mut self.read_ahead) {
+                (Ok(room), Some(taken)) if taken.num_permits() < READ_AHEAD_BYTES => taken.merge(room),
+                (Ok(room), None) => self.read_ahead = Some(room),
+                _ => self.has_read_enough = true,
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// The median of the route's last wakes.
+fn usual_wake(counts: &RouteCounts) -> Option<Duration> {
+    let mut took: Vec<_> = counts.wakes().iter().filter_map(Wake::took).collect();
+    took.sort_unstable();
+    took.get(took.len() / 2).copied()
+}
