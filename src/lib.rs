@@ -7,6 +7,8 @@ mod api;
 mod app;
 mod cli;
 mod counts;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod net;
 mod operator;
 mod proxy;

@@ -106,7 +106,7 @@ impl<H: Handler> Acceptor<H> {
                     tokio::time::sleep(4 * PAUSE).await;
                 }
             }
-            if self.shared.is_draining.load(Relaxed) {
+            if self.shared.is_draining.load(Relaxed) && self.shared.drain.is_cancelled() {
                 break;
             }
         }

@@ -114,10 +114,15 @@ impl Server {
         Ok(Self { shared, accepting, _keep_workers: keep_workers })
     }
 
+    /// From now on each HTTP/1 response ends its connection, so that clients move elsewhere before the drain.
+    pub fn wind_down(&self) {
+        self.shared.is_draining.store(true, Relaxed);
+    }
+
     /// Stops accepting, and waits for every connection to end. Returns how many outlasted `timeout`,
     /// of which zero means no limit.
     pub async fn drain(mut self, timeout: Duration) -> usize {
-        self.shared.is_draining.store(true, Relaxed);
+        self.wind_down();
         self.shared.drain.cancel();
         let drained = async {
             for accepting in self.accepting.drain(..) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use http::Version;
 use http::header::HOST;
+use http_body::Body as _;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep_until;
 
@@ -230,7 +231,7 @@ impl<'r> Hold<'r> {
             && waiting_page::is_navigation(&exchange.head.method, &exchange.head.headers)
         {
             if now >= cold_since + page.after {
-                let host = exchange.head.headers.get(HOST).and_then(|host| normalize_host(host.to_str().ok()?)).unwrap_or_default();
+                let host = exchange.head.headers.get(HOST).and_then(|host| host.to_str().ok()).and_then(normalize_host).unwrap_or_default();
                 let progress = Progress { waited: now.since(wake_began), expected: usual_wake(&route.counts) };
                 let page = waiting_page::render(page.template.as_deref(), &host, progress);
                 return Ok(Verdict::Over(Outcome::Answered(reply::stand_in(exchange, page, "waiting_page"))));
@@ -247,10 +248,13 @@ impl<'r> Hold<'r> {
             return Ok(());
         }
         let (holds, capacity) = (&exchange.session.proxy.holds, &exchange.session.options().capacity);
-        let place = || {
+        let place = || -> Result<_, Error> {
             let is_nearly_full = holds.available_permits() <= capacity.max_held / 8;
             let permit = Arc::clone(holds).try_acquire_owned().ok().filter(|_| !is_nearly_full || counts.held() < FEW_HELD);
-            let memory = capacity.memory.reserve_to_wait(if exchange.has_body { Memory::EXCHANGE } else { 0 });
+            // A body of unknown length can fill its stream's whole window while nothing reads it.
+            let is_open_stream = exchange.head.version == Version::HTTP_2 && exchange.body.size_hint().exact().is_none();
+            let body = if is_open_stream { capacity.memory.stream_window() as usize } else { Memory::EXCHANGE };
+            let memory = capacity.memory.reserve_to_wait(if exchange.has_body { body } else { 0 });
             let (permit, memory) = permit.zip(memory).ok_or(Error::Overloaded("held requests"))?;
             Ok((counts.hold(route_limit).ok_or(Error::TooManyWaiting)?, permit, memory))
         };

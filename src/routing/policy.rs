@@ -85,20 +85,20 @@ pub struct WaitingPage {
     pub template: Option<Bytes>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Retry {
     pub on_status: Box<[StatusCode]>,
     /// Tries in all, the first included.
     pub attempts: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CachePolicy {
     pub stale_while_asleep: Duration,
     pub rules: Box<[CacheRule]>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CacheRule {
     pub path: PathPattern,
     pub ttl: Option<Duration>,

@@ -44,7 +44,7 @@ pub struct Route {
     pub id: RouteId,
     /// Creation time in Unix seconds. The older route wins a tie.
     pub created: i64,
-    pub rules: Box<[Rule]>,
+    pub rules: Arc<[Rule]>,
     /// `None` for a route that cannot be used: it keeps its rules and answers 503.
     pub target: Option<Arc<Backend>>,
     pub counts: Arc<RouteCounts>,
@@ -60,7 +60,7 @@ impl Route {
     pub fn new(
         id: RouteId,
         created: i64,
-        rules: Vec<Rule>,
+        rules: impl Into<Arc<[Rule]>>,
         target: Option<Arc<Backend>>,
         counts: Arc<RouteCounts>,
     ) -> Self {

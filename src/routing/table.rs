@@ -63,7 +63,7 @@ impl Table {
 
     /// Removes the very `Arc` that was inserted.
     pub fn remove(&mut self, route: &Arc<Route>) {
-        for rule in &route.rules {
+        for rule in route.rules.iter() {
             for host in rule.hosts() {
                 self.edit(host, |root| {
                     for path in rule.paths() {
