@@ -45,7 +45,8 @@ impl Seat {
         if memory.is_none() {
             shared.surplus.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SURPLUS).then_some(count + 1)).ok()?;
         }
-        let (worker, least_busy) = shared.workers.iter().enumerate().min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
+        let (worker, least_busy) =
+            shared.workers.iter().enumerate().min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
         least_busy.connections.fetch_add(1, Relaxed);
         OPEN.inc();
         Some(Self { shared: Arc::clone(shared), worker, is_surplus: memory.is_none(), _memory: memory })
@@ -63,7 +64,11 @@ impl Drop for Seat {
 }
 
 /// Runs the accept loop on the first worker, until the drain.
-pub(super) fn start<H: Handler>(listener: Listener, shared: &Arc<Shared>, handler: &Arc<H>) -> io::Result<JoinHandle<()>> {
+pub(super) fn start<H: Handler>(
+    listener: Listener,
+    shared: &Arc<Shared>,
+    handler: &Arc<H>,
+) -> io::Result<JoinHandle<()>> {
     LazyLock::force(&OPEN);
     LazyLock::force(&FAILURES);
     listener.socket.set_nonblocking(true)?;
@@ -124,6 +129,12 @@ impl<H: Handler> Acceptor<H> {
             }
         };
         let runtime = &self.shared.workers[seat.worker].runtime;
-        runtime.spawn(connection::serve(socket.into(), address.to_canonical(), self.tls.clone(), seat, Arc::clone(&self.handler)));
+        runtime.spawn(connection::serve(
+            socket.into(),
+            address.to_canonical(),
+            self.tls.clone(),
+            seat,
+            Arc::clone(&self.handler),
+        ));
     }
 }

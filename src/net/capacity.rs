@@ -17,7 +17,8 @@ impl Capacity {
     pub fn derive(memory_limit: Option<u64>, open_files: u64) -> Self {
         let size = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
         // The rest is for the program, the routes, idle backend connections and the kernel's socket buffers.
-        let for_traffic = memory_limit.map(size).map(|limit| limit.saturating_sub((limit / 4).max(24 * MIB)).max(4 * MIB));
+        let for_traffic =
+            memory_limit.map(size).map(|limit| limit.saturating_sub((limit / 4).max(24 * MIB)).max(4 * MIB));
         let by_memory = |each: usize| for_traffic.map_or(usize::MAX, |bytes| bytes / each);
         let files = size(open_files);
         let files = files - SPARE_FILES.min(files / 4);

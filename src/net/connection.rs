@@ -25,7 +25,13 @@ const LINGER: Duration = Duration::from_secs(2);
 const HEADER_TIMEOUT_REPLY: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\
     proxy-status: wakegate; error=http_request_error; details=\"the request's head came too slowly\"\r\n\r\n";
 
-pub(super) async fn serve<H: Handler>(tcp: std::net::TcpStream, address: IpAddr, tls: Option<tls::Acceptor>, seat: Seat, handler: Arc<H>) {
+pub(super) async fn serve<H: Handler>(
+    tcp: std::net::TcpStream,
+    address: IpAddr,
+    tls: Option<tls::Acceptor>,
+    seat: Seat,
+    handler: Arc<H>,
+) {
     let Ok(socket) = tokio::net::TcpStream::from_std(tcp).map(Socket::from_client) else { return };
     let mut lifetime = seat.is_surplus.then(|| Box::pin(sleep(SURPLUS_LIFETIME)));
     let mut served = pin!(async move {
@@ -55,7 +61,8 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
     let mut head = Bytes::new();
     let mut head_began = None;
     loop {
-        let deadline = head_began.map_or(quiet_since + or_never(options.idle_timeout), |began| began + or_never(options.header_timeout));
+        let deadline = head_began
+            .map_or(quiet_since + or_never(options.idle_timeout), |began| began + or_never(options.header_timeout));
         timer.as_mut().reset(deadline);
         let arrival = next_bytes(&mut stream, client, timer.as_mut(), head.is_empty()).await;
         match arrival {

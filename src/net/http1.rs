@@ -28,18 +28,37 @@ const QUIET_AFTER: Duration = Duration::from_secs(1);
 const ORDINARY_HEAD: usize = 8 * 1024;
 
 pub(super) enum End {
-    Quiet { stream: Stream, partial_head: Bytes },
+    Quiet {
+        stream: Stream,
+        partial_head: Bytes,
+    },
     /// Over, and the client may still be sending.
     Unread(Stream),
     Closed,
 }
 
-pub(super) async fn serve<H: Handler>(stream: Stream, client: &Arc<Client>, handler: &H, mut timer: Pin<&mut Sleep>) -> End {
+pub(super) async fn serve<H: Handler>(
+    stream: Stream,
+    client: &Arc<Client>,
+    handler: &H,
+    mut timer: Pin<&mut Sleep>,
+) -> End {
     let options = &client.seat.shared.options;
     let _memory = options.capacity.memory.charge(Memory::HTTP1);
     let wire = Arc::clone(stream.wire());
-    let state = Arc::new(State { client: Arc::clone(client), is_unflushed: AtomicBool::new(false), is_http10: AtomicBool::new(false) });
-    let io = Tap { stream, state: Arc::clone(&state), scan: HeadScan::default(), scanning_for: client.begun(), head_bytes: 0, large_head: None };
+    let state = Arc::new(State {
+        client: Arc::clone(client),
+        is_unflushed: AtomicBool::new(false),
+        is_http10: AtomicBool::new(false),
+    });
+    let io = Tap {
+        stream,
+        state: Arc::clone(&state),
+        scan: HeadScan::default(),
+        scanning_for: client.begun(),
+        head_bytes: 0,
+        large_head: None,
+    };
     let mut connection = Builder::new()
         .header_read_timeout(None)
         .max_headers(MAX_HEAD_FIELDS)
@@ -61,7 +80,11 @@ pub(super) async fn serve<H: Handler>(stream: Stream, client: &Arc<Client>, hand
                 if client.is_busy() {
                     // hyper does not see a client leave while a body or a pipelined request is unread.
                     client.wake_when_quiet(cx.waker());
-                    return hang_up.get_or_insert_with(|| Box::pin(wire.closed())).as_mut().poll(cx).map(|()| Some(Ok(())));
+                    return hang_up
+                        .get_or_insert_with(|| Box::pin(wire.closed()))
+                        .as_mut()
+                        .poll(cx)
+                        .map(|()| Some(Ok(())));
                 }
                 (hang_up, is_ticking) = (None, true);
                 timer.as_mut().reset(Instant::now() + tick);
@@ -150,7 +173,9 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Closing<F> {
         let mut response = ready!(this.response.poll(cx))?;
         let seat = &this.state.client.seat;
         // Telling the client beats closing an idle connection, which can race with its next request.
-        if (seat.is_surplus || seat.shared.is_draining.load(Relaxed)) && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        if (seat.is_surplus || seat.shared.is_draining.load(Relaxed))
+            && response.status() != StatusCode::SWITCHING_PROTOCOLS
+        {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response))
@@ -202,7 +227,11 @@ impl AsyncWrite for Tap {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         self.state.is_unflushed.store(true, Relaxed);
         Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
     }

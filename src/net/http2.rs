@@ -38,7 +38,10 @@ where
             .initial_stream_window_size(memory.stream_window())
             // Room for every stream, so that the unread bodies of held requests never stall the others.
             .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
-            .serve_connection(TokioIo::new(stream.without_read_limit()), hyper::service::service_fn(move |request| service.clone().call(request)))
+            .serve_connection(
+                TokioIo::new(stream.without_read_limit()),
+                hyper::service::service_fn(move |request| service.clone().call(request))
+            )
     );
     let idle = pin!(async {
         let timeout = or_never(shared.options.idle_timeout);

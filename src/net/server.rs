@@ -46,7 +46,10 @@ pub trait Handler: Send + Sync + 'static {
 impl<F, S, B> Handler for F
 where
     F: Fn(&Arc<Client>) -> S + Send + Sync + 'static,
-    S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static> + Clone + Send + 'static,
+    S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static,
     B: Body<Data = Bytes, Error = BoxError> + Send + 'static,
 {
     type Body = B;
@@ -93,7 +96,8 @@ impl Server {
     pub fn start(options: Options, listeners: Vec<Listener>, handler: impl Handler) -> io::Result<Self> {
         let (mut workers, mut keep_workers) = (Vec::new(), Vec::new());
         for index in 0..options.workers.max(1) {
-            let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(4).thread_name("resolver").build()?;
+            let runtime =
+                Builder::new_current_thread().enable_all().max_blocking_threads(4).thread_name("resolver").build()?;
             workers.push(Worker { runtime: runtime.handle().clone(), connections: AtomicUsize::new(0) });
             let (keep, dropped) = oneshot::channel();
             keep_workers.push(keep);
@@ -110,7 +114,10 @@ impl Server {
             drain: CancellationToken::new(),
         });
         let handler = Arc::new(handler);
-        let accepting = listeners.into_iter().map(|listener| accept::start(listener, &shared, &handler)).collect::<io::Result<_>>()?;
+        let accepting = listeners
+            .into_iter()
+            .map(|listener| accept::start(listener, &shared, &handler))
+            .collect::<io::Result<_>>()?;
         Ok(Self { shared, accepting, _keep_workers: keep_workers })
     }
 

@@ -28,7 +28,9 @@ impl Wire {
 
     /// Asks the kernel, which can know of a close that the event loop has not yet seen.
     pub fn is_silent(&self) -> bool {
-        SockRef::from(&self.tcp).peek(&mut [MaybeUninit::uninit()]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        SockRef::from(&self.tcp)
+            .peek(&mut [MaybeUninit::uninit()])
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// Resolves when the other side has closed, even with bytes still unread.
@@ -66,7 +68,12 @@ impl Socket {
         &self.wire
     }
 
-    fn poll_send(&self, cx: &mut Context<'_>, length: usize, send: impl Fn(&TcpStream) -> io::Result<usize>) -> Poll<io::Result<usize>> {
+    fn poll_send(
+        &self,
+        cx: &mut Context<'_>,
+        length: usize,
+        send: impl Fn(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
         loop {
             match send(&self.wire.tcp) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(self.wire.tcp.poll_write_ready(cx))?,
@@ -113,7 +120,11 @@ impl AsyncWrite for Socket {
         self.poll_send(cx, buf.len(), |tcp| tcp.try_write(buf))
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         if let [only] = bufs {
             return self.poll_write(cx, only);
         }

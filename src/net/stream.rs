@@ -44,7 +44,13 @@ pub struct Stream {
 
 impl Stream {
     pub fn plain(socket: Socket, memory: Memory) -> Self {
-        Self { transport: Transport::Plain(socket), unread: Bytes::new(), memory, read_limit: NARROW_READ, buffers: None }
+        Self {
+            transport: Transport::Plain(socket),
+            unread: Bytes::new(),
+            memory,
+            read_limit: NARROW_READ,
+            buffers: None,
+        }
     }
 
     pub fn tls(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
@@ -53,7 +59,13 @@ impl Stream {
             TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
             TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
         }
-        Self { transport: Transport::Tls(Box::new(tls)), unread: Bytes::new(), memory, read_limit: NARROW_READ, buffers: None }
+        Self {
+            transport: Transport::Tls(Box::new(tls)),
+            unread: Bytes::new(),
+            memory,
+            read_limit: NARROW_READ,
+            buffers: None,
+        }
     }
 
     pub fn wire(&self) -> &Arc<Wire> {
@@ -118,7 +130,11 @@ impl AsyncWrite for Stream {
         on_transport!(self, io => Pin::new(io).poll_write(cx, buf))
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         on_transport!(self, io => Pin::new(io).poll_write_vectored(cx, bufs))
     }
 

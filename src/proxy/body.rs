@@ -98,7 +98,11 @@ impl http_body::Body for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Some(Err(self.fail(StatusCode::GATEWAY_TIMEOUT, "request_timeout", Error::RequestTimeout.into()))));
+            return Poll::Ready(Some(Err(self.fail(
+                StatusCode::GATEWAY_TIMEOUT,
+                "request_timeout",
+                Error::RequestTimeout.into(),
+            ))));
         }
         ready!(self.flow.poll_ready(cx));
         let frame = match &mut self.source {
@@ -107,7 +111,9 @@ impl http_body::Body for Body {
             Source::Boxed(body) => ready!(Pin::new(body).poll_frame(cx)),
         };
         Poll::Ready(match frame {
-            Some(Ok(frame)) if frame.is_data() && !self.is_end_stream() => Some(Ok(frame.map_data(|data| self.flow.lend(data)))),
+            Some(Ok(frame)) if frame.is_data() && !self.is_end_stream() => {
+                Some(Ok(frame.map_data(|data| self.flow.lend(data))))
+            }
             Some(Err(error)) => Some(Err(self.fail(StatusCode::BAD_GATEWAY, "backend_closed", error))),
             last => {
                 self.is_over = true;

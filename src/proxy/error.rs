@@ -20,8 +20,12 @@ use crate::net::BoxError;
 const WARNING_INTERVAL: Duration = Duration::from_millis(100);
 
 static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    prometheus::register_int_counter_vec!("wakegate_proxy_errors_total", "Requests that wakegate itself answered with an error.", &["cause"])
-        .expect("a valid, unique metric")
+    prometheus::register_int_counter_vec!(
+        "wakegate_proxy_errors_total",
+        "Requests that wakegate itself answered with an error.",
+        &["cause"]
+    )
+    .expect("a valid, unique metric")
 });
 
 /// The text goes to the client, so it never holds an address. Sources go only to the log.
@@ -118,14 +122,21 @@ impl Error {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        let closes = matches!(self, Self::BadRequest(_) | Self::ClientBody | Self::Connect | Self::Misdirected | Self::Overloaded(_));
+        let closes = matches!(
+            self,
+            Self::BadRequest(_) | Self::ClientBody | Self::Connect | Self::Misdirected | Self::Overloaded(_)
+        );
         if closes && exchange.head.version != Version::HTTP_2 {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         match &self {
             Self::Redirect(location) => headers.insert(LOCATION, location.clone()),
-            Self::Connect => headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS")),
-            Self::NotServing | Self::Overloaded(_) | Self::TooManyWaiting => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+            Self::Connect => {
+                headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"))
+            }
+            Self::NotServing | Self::Overloaded(_) | Self::TooManyWaiting => {
+                headers.insert(RETRY_AFTER, HeaderValue::from_static("1"))
+            }
             _ => None,
         };
         reply::own(exchange, response, kind, cause, &self.to_string())
@@ -138,7 +149,11 @@ impl Error {
             Some(sources.map(ToString::to_string).collect::<Vec<_>>().join(": ")).filter(|text| !text.is_empty())
         };
         let now = Moment::now();
-        if status.is_server_error() && NEXT_WARNING.fetch_update(Relaxed, Relaxed, |due| (now.0 >= due).then(|| (now + WARNING_INTERVAL).0)).is_ok() {
+        if status.is_server_error()
+            && NEXT_WARNING
+                .fetch_update(Relaxed, Relaxed, |due| (now.0 >= due).then(|| (now + WARNING_INTERVAL).0))
+                .is_ok()
+        {
             tracing::warn!(route, cause, status = status.as_u16(), error = sources(), "{self}");
         } else {
             tracing::debug!(route, cause, status = status.as_u16(), error = sources(), "{self}");

@@ -118,7 +118,8 @@ impl Exchange {
 
     /// From here to its end, the request is demand for the app.
     pub(super) fn count(&mut self, route: &Route, awake: bool) {
-        let client = || (self.client_address(), self.head.headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes));
+        let client =
+            || (self.client_address(), self.head.headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes));
         self.in_flight = Some(route.counts.begin(self.began, awake, client));
     }
 

@@ -80,16 +80,26 @@ pub(super) async fn to_fallback(exchange: &mut Exchange, hold: &mut Hold<'_>) ->
     let (gives_up, mut tries) = (Moment::now() + DIAL_FOR, Tries::default());
     exchange.cause = "fallback";
     loop {
-        let lease = fallback.lease_regardless(choice, Moment::now()).ok_or(Error::Misconfigured("the fallback Service has no such port"))?;
+        let lease = fallback
+            .lease_regardless(choice, Moment::now())
+            .ok_or(Error::Misconfigured("the fallback Service has no such port"))?;
         match attempt(exchange, hold, fallback, lease, &mut tries).await? {
             Attempt::Response(response) => return Ok(response),
-            Attempt::Again(refusal) if Moment::now() >= gives_up && exchange.deadline().is_none() => return Err(Error::Unreachable(refusal)),
+            Attempt::Again(refusal) if Moment::now() >= gives_up && exchange.deadline().is_none() => {
+                return Err(Error::Unreachable(refusal));
+            }
             Attempt::Again(_) => {}
         }
     }
 }
 
-async fn attempt(exchange: &mut Exchange, hold: &mut Hold<'_>, backend: &Backend, lease: Lease, tries: &mut Tries) -> Result<Attempt, Error> {
+async fn attempt(
+    exchange: &mut Exchange,
+    hold: &mut Hold<'_>,
+    backend: &Backend,
+    lease: Lease,
+    tries: &mut Tries,
+) -> Result<Attempt, Error> {
     let session = Arc::clone(&exchange.session);
     while exchange.memory[1].is_none() {
         exchange.memory[1] = session.options().capacity.memory.reserve(Memory::EXCHANGE);

@@ -52,7 +52,13 @@ impl Survey {
                 "x-forwarded-proto" => survey.has_forwarded_proto = true,
                 "content-type" => survey.is_grpc = value.as_bytes().starts_with(b"application/grpc"),
                 "expect" => (survey.expects_continue, survey.has_hop_by_hop) = (true, true),
-                "te" | "upgrade" | "forwarded" | "keep-alive" | "proxy-connection" | "proxy-authorization" | "proxy-authenticate" => {
+                "te"
+                | "upgrade"
+                | "forwarded"
+                | "keep-alive"
+                | "proxy-connection"
+                | "proxy-authorization"
+                | "proxy-authenticate" => {
                     survey.has_hop_by_hop = true;
                 }
                 _ => {}
@@ -63,7 +69,10 @@ impl Survey {
 }
 
 /// The items of a comma-separated field, over all its lines.
-pub(super) fn members<'h>(headers: &'h HeaderMap, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'h [u8]> + use<'h> {
+pub(super) fn members<'h>(
+    headers: &'h HeaderMap,
+    name: &HeaderName,
+) -> impl DoubleEndedIterator<Item = &'h [u8]> + use<'h> {
     let items = headers.get_all(name).into_iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
@@ -93,7 +102,8 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
     }
     if survey.cookies > 1 && head.version == Version::HTTP_2 {
         let crumbs: Vec<_> = head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        let joined = HeaderValue::try_from(crumbs.join(&b"; "[..])).map_err(|_| Error::BadRequest("an invalid Cookie"))?;
+        let joined =
+            HeaderValue::try_from(crumbs.join(&b"; "[..])).map_err(|_| Error::BadRequest("an invalid Cookie"))?;
         head.headers.insert(COOKIE, joined);
     }
     let Some(authority) = head.uri.authority() else {
@@ -105,7 +115,9 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
     };
     let host = HeaderValue::try_from(authority.as_str()).map_err(|_| Error::BadRequest("an invalid host"))?;
     let replaced = head.headers.insert(HOST, host.clone());
-    if head.version == Version::HTTP_2 && replaced.is_some_and(|other| !other.as_bytes().eq_ignore_ascii_case(host.as_bytes())) {
+    if head.version == Version::HTTP_2
+        && replaced.is_some_and(|other| !other.as_bytes().eq_ignore_ascii_case(host.as_bytes()))
+    {
         return Err(Error::BadRequest("a Host that differs from the authority"));
     }
     head.uri = match head.uri.path_and_query() {
@@ -120,11 +132,18 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
 /// Removes the fields that concern one connection only, and those that `Connection` names.
 fn strip_hop_by_hop(headers: &mut HeaderMap, survey: &Survey) {
     if survey.has_connection {
-        let is_field = |option: &&[u8]| !option.eq_ignore_ascii_case(b"keep-alive") && !option.eq_ignore_ascii_case(b"close");
-        let named: Vec<_> = members(headers, &CONNECTION).filter(is_field).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
+        let is_field =
+            |option: &&[u8]| !option.eq_ignore_ascii_case(b"keep-alive") && !option.eq_ignore_ascii_case(b"close");
+        let named: Vec<_> = members(headers, &CONNECTION)
+            .filter(is_field)
+            .filter_map(|name| HeaderName::from_bytes(name).ok())
+            .collect();
         headers.remove(CONNECTION);
         // The sender must not be able to change how the message is routed or framed.
-        for name in named.iter().filter(|name| ![HOST, CONTENT_LENGTH].contains(name) && !name.as_str().starts_with("x-forwarded-")) {
+        for name in named
+            .iter()
+            .filter(|name| ![HOST, CONTENT_LENGTH].contains(name) && !name.as_str().starts_with("x-forwarded-"))
+        {
             headers.remove(name);
         }
     }
@@ -144,9 +163,11 @@ pub(super) fn prepare_request(exchange: &mut Exchange, host: HeaderValue, stand_
     let Exchange { head, survey, session, .. } = exchange;
     let headers = &mut head.headers;
     // An upgrade to h2c would open a tunnel that no later request is routed or checked in.
-    let upgrade = (survey.has_hop_by_hop && has_member(headers, &CONNECTION, b"upgrade") && !has_member(headers, &UPGRADE, b"h2c"))
-        .then(|| headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>()))
-        .flatten();
+    let upgrade = (survey.has_hop_by_hop
+        && has_member(headers, &CONNECTION, b"upgrade")
+        && !has_member(headers, &UPGRADE, b"h2c"))
+    .then(|| headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>()))
+    .flatten();
     let takes_trailers = survey.has_hop_by_hop && has_member(headers, &TE, b"trailers");
     strip_hop_by_hop(headers, survey);
     if survey.has_hop_by_hop {
@@ -167,14 +188,18 @@ pub(super) fn prepare_request(exchange: &mut Exchange, host: HeaderValue, stand_
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
     let forwarded_for = if survey.has_forwarded_for {
-        let chain: Vec<_> = headers.get_all(X_FORWARDED_FOR).iter().chain([&session.address]).map(HeaderValue::as_bytes).collect();
+        let chain: Vec<_> =
+            headers.get_all(X_FORWARDED_FOR).iter().chain([&session.address]).map(HeaderValue::as_bytes).collect();
         HeaderValue::try_from(chain.join(&b", "[..])).ok()
     } else {
         None
     };
     headers.insert(X_FORWARDED_FOR, forwarded_for.unwrap_or_else(|| session.address.clone()));
     if !survey.has_forwarded_proto {
-        headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(if session.client.tls.is_some() { "https" } else { "http" }));
+        headers.insert(
+            X_FORWARDED_PROTO,
+            HeaderValue::from_static(if session.client.tls.is_some() { "https" } else { "http" }),
+        );
     }
     if host.is_empty() {
         headers.insert(HOST, HeaderValue::try_from(stand_in_host).unwrap_or(host));

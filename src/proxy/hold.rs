@@ -15,8 +15,8 @@ use tokio::time::sleep_until;
 use super::error::Error;
 use super::exchange::Exchange;
 use super::forward::Outcome;
-use super::waiting_page::{self, Progress};
 use super::reply;
+use super::waiting_page::{self, Progress};
 use crate::counts::{Held, Moment, Nap, RouteCounts, Wake, WakeCause, WakeOutcome};
 use crate::net::{BoxError, Memory, Reservation};
 use crate::routing::{Overflow, PodLimits, Route, StaticReply, normalize_host};
@@ -116,7 +116,9 @@ impl<'r> Hold<'r> {
         let is_limited = self.limits().per_pod.is_some();
         let waiting = self.waiting.as_mut().filter(|waiting| !is_limited || waiting.refusal.is_some());
         match waiting.map(|waiting| (*waiting.refused_since.get_or_insert(now), &mut waiting.refusal)) {
-            Some((since, refusal)) if now >= since + DIAL_FOR && exchange.deadline().is_none() => Err(Error::Unreachable(refusal.take())),
+            Some((since, refusal)) if now >= since + DIAL_FOR && exchange.deadline().is_none() => {
+                Err(Error::Unreachable(refusal.take()))
+            }
             _ => Ok(()),
         }
     }
@@ -137,12 +139,20 @@ impl<'r> Hold<'r> {
         Ok(self.wait(exchange, ready).await?.err())
     }
 
-    pub(super) async fn until_lease(&mut self, exchange: &mut Exchange, choice: Choice) -> Result<Result<Lease, Outcome>, Error> {
+    pub(super) async fn until_lease(
+        &mut self,
+        exchange: &mut Exchange,
+        choice: Choice,
+    ) -> Result<Result<Lease, Outcome>, Error> {
         let turn = pin!(self.target.lease_in_turn(choice));
         self.wait(exchange, turn).await
     }
 
-    async fn wait<T>(&mut self, exchange: &mut Exchange, mut awaited: Pin<&mut impl Future<Output = T>>) -> Result<Result<T, Outcome>, Error> {
+    async fn wait<T>(
+        &mut self,
+        exchange: &mut Exchange,
+        mut awaited: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<Result<T, Outcome>, Error> {
         let mut timer = pin!(sleep_until(exchange.began.instant()));
         let mut must_review = true;
         poll_fn(|cx| {
@@ -182,10 +192,16 @@ impl<'r> Hold<'r> {
 
     fn review_asleep(&mut self, exchange: &mut Exchange, now: Moment) -> Result<Verdict, Error> {
         let route = self.route;
-        let answer = |exchange: &mut Exchange, reply: &StaticReply, cause| Ok(Verdict::Over(Outcome::Answered(reply::configured(exchange, reply, cause)?)));
+        let answer = |exchange: &mut Exchange, reply: &StaticReply, cause| {
+            Ok(Verdict::Over(Outcome::Answered(reply::configured(exchange, reply, cause)?)))
+        };
         match (self.asleep, &route.policy) {
-            (Asleep::StaticRoute(index), _) => return answer(exchange, &route.static_routes[index].reply, "static_route"),
-            (Asleep::DontWake(index), Some(policy)) => return answer(exchange, &policy.dont_wake[index].reply, "dont_wake"),
+            (Asleep::StaticRoute(index), _) => {
+                return answer(exchange, &route.static_routes[index].reply, "static_route");
+            }
+            (Asleep::DontWake(index), Some(policy)) => {
+                return answer(exchange, &policy.dont_wake[index].reply, "dont_wake");
+            }
             _ => {}
         }
         let nap = self.target.nap();
@@ -196,12 +212,15 @@ impl<'r> Hold<'r> {
         let max_pending = cold_start.and_then(|cold| cold.max_pending).or(exchange.session.options().max_pending);
         let readiness = exchange.timeouts.readiness;
 
-        let holds_first = max_pending.is_some() && cold_start.is_some_and(|cold| cold.overflow == Overflow::Placeholder);
+        let holds_first =
+            max_pending.is_some() && cold_start.is_some_and(|cold| cold.overflow == Overflow::Placeholder);
         let limit = max_pending.into_iter().chain(self.limits().max_queued).min().unwrap_or(u32::MAX);
         let placed = (placeholder.is_none() || holds_first).then(|| self.take_place(exchange, limit));
         match (placed, placeholder) {
             (Some(Err(error)), None) => return Err(error),
-            (None | Some(Err(_)), Some(_)) if has_fallback && now >= wake_began + readiness => return Ok(Verdict::Over(Outcome::FallBack)),
+            (None | Some(Err(_)), Some(_)) if has_fallback && now >= wake_began + readiness => {
+                return Ok(Verdict::Over(Outcome::FallBack));
+            }
             (None | Some(Err(_)), Some(placeholder)) => return answer(exchange, placeholder, "placeholder"),
             _ => {}
         }
@@ -222,7 +241,11 @@ impl<'r> Hold<'r> {
         if !readiness.is_zero() {
             if now >= cold_since + readiness {
                 cold.timed_out = true;
-                return if has_fallback && !exchange.is_internal() { Ok(Verdict::Over(Outcome::FallBack)) } else { Err(Error::NotReady) };
+                return if has_fallback && !exchange.is_internal() {
+                    Ok(Verdict::Over(Outcome::FallBack))
+                } else {
+                    Err(Error::NotReady)
+                };
             }
             next = next.min(cold_since + readiness);
         }
@@ -231,7 +254,13 @@ impl<'r> Hold<'r> {
             && waiting_page::is_navigation(&exchange.head.method, &exchange.head.headers)
         {
             if now >= cold_since + page.after {
-                let host = exchange.head.headers.get(HOST).and_then(|host| host.to_str().ok()).and_then(normalize_host).unwrap_or_default();
+                let host = exchange
+                    .head
+                    .headers
+                    .get(HOST)
+                    .and_then(|host| host.to_str().ok())
+                    .and_then(normalize_host)
+                    .unwrap_or_default();
                 let progress = Progress { waited: now.since(wake_began), expected: usual_wake(&route.counts) };
                 let page = waiting_page::render(page.template.as_deref(), &host, progress);
                 return Ok(Verdict::Over(Outcome::Answered(reply::stand_in(exchange, page, "waiting_page"))));
@@ -250,9 +279,11 @@ impl<'r> Hold<'r> {
         let (holds, capacity) = (&exchange.session.proxy.holds, &exchange.session.options().capacity);
         let place = || -> Result<_, Error> {
             let is_nearly_full = holds.available_permits() <= capacity.max_held / 8;
-            let permit = Arc::clone(holds).try_acquire_owned().ok().filter(|_| !is_nearly_full || counts.held() < FEW_HELD);
+            let permit =
+                Arc::clone(holds).try_acquire_owned().ok().filter(|_| !is_nearly_full || counts.held() < FEW_HELD);
             // A body of unknown length can fill its stream's whole window while nothing reads it.
-            let is_open_stream = exchange.head.version == Version::HTTP_2 && exchange.body.size_hint().exact().is_none();
+            let is_open_stream =
+                exchange.head.version == Version::HTTP_2 && exchange.body.size_hint().exact().is_none();
             let body = if is_open_stream { capacity.memory.stream_window() as usize } else { Memory::EXCHANGE };
             let memory = capacity.memory.reserve_to_wait(if exchange.has_body { body } else { 0 });
             let (permit, memory) = permit.zip(memory).ok_or(Error::Overloaded("held requests"))?;
@@ -272,7 +303,8 @@ impl Waiting {
         while !self.has_read_enough {
             let Some(size) = ready!(exchange.body.poll_read_ahead(cx)).map_err(|_| Error::ClientBody)? else { break };
             // The piece that finds no room is covered by what a held request with a body reserves.
-            let room = Arc::clone(&exchange.session.proxy.read_ahead).try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
+            let room = Arc::clone(&exchange.session.proxy.read_ahead)
+                .try_acquire_many_owned(u32::try_from(size).unwrap_or(u32::MAX));
             match (room, &mut self.read_ahead) {
                 (Ok(room), Some(taken)) if taken.num_permits() < READ_AHEAD_BYTES => taken.merge(room),
                 (Ok(room), None) => self.read_ahead = Some(room),

@@ -129,8 +129,15 @@ impl Proxy {
     pub fn service(
         self: &Arc<Self>,
         client: &Arc<Client>,
-    ) -> impl tower::Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Clone + Send + use<> {
-        let session = Arc::new(Session { proxy: Arc::clone(self), client: Arc::clone(client), address: origin::spell(client.address) });
+    ) -> impl tower::Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
+    + Clone
+    + Send
+    + use<> {
+        let session = Arc::new(Session {
+            proxy: Arc::clone(self),
+            client: Arc::clone(client),
+            address: origin::spell(client.address),
+        });
         tower::service_fn(move |request| request::handle(Exchange::begin(&session, request)))
     }
 }

@@ -35,7 +35,8 @@ pub(super) fn client(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> Ip
 
 /// Whether a trusted proxy has ended TLS for this request.
 pub(super) fn was_https(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> bool {
-    is_trusted(peer, trusted) && members(headers, &X_FORWARDED_PROTO).next_back().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"))
+    is_trusted(peer, trusted)
+        && members(headers, &X_FORWARDED_PROTO).next_back().is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"https"))
 }
 
 #[cfg(test)]

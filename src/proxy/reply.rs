@@ -17,7 +17,13 @@ const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 const PROBES: [&str; 3] = ["kube-probe/", "GoogleHC/", "ELB-HealthChecker/"];
 
 /// Signs a reply with its cause (RFC 9209), and puts it in the form that the caller can read.
-pub(super) fn own(exchange: &mut Exchange, response: Response<Bytes>, kind: &str, cause: &'static str, details: &str) -> Response<Body> {
+pub(super) fn own(
+    exchange: &mut Exchange,
+    response: Response<Bytes>,
+    kind: &str,
+    cause: &'static str,
+    details: &str,
+) -> Response<Body> {
     let (mut head, mut body) = response.into_parts();
     exchange.cause = cause;
     if let Ok(value) = HeaderValue::try_from(format!("wakegate; error={kind}; details={details:?}")) {
@@ -55,7 +61,11 @@ pub(super) fn stand_in(exchange: &mut Exchange, response: Response<Bytes>, cause
 }
 
 /// A route's static reply, placeholder or `dontWake` response.
-pub(super) fn configured(exchange: &mut Exchange, reply: &StaticReply, cause: &'static str) -> Result<Response<Body>, Error> {
+pub(super) fn configured(
+    exchange: &mut Exchange,
+    reply: &StaticReply,
+    cause: &'static str,
+) -> Result<Response<Body>, Error> {
     if reply.status.is_informational() {
         return Err(Error::Misconfigured("a 1xx status cannot end a response"));
     }

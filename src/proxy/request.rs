@@ -40,7 +40,9 @@ pub(super) async fn handle(mut exchange: Box<Exchange>) -> Result<Response<Body>
     };
     let result = match exchange.deadline() {
         None => to_app(&mut exchange, plan).await,
-        Some(deadline) => Box::pin(timeout_at(deadline.instant(), to_app(&mut exchange, plan))).await.unwrap_or(Err(Error::RequestTimeout)),
+        Some(deadline) => Box::pin(timeout_at(deadline.instant(), to_app(&mut exchange, plan)))
+            .await
+            .unwrap_or(Err(Error::RequestTimeout)),
     };
     Ok(conclude(result, exchange))
 }
@@ -54,7 +56,8 @@ fn decide(exchange: &mut Exchange) -> Result<Step, Error> {
     access::strip(&mut exchange.head.headers);
 
     let table = session.options().table.load();
-    let found = table.find(&host, exchange.head.uri.path(), &exchange.head.headers).map_err(|_| Error::AmbiguousPath)?;
+    let found =
+        table.find(&host, exchange.head.uri.path(), &exchange.head.headers).map_err(|_| Error::AmbiguousPath)?;
     let Some(found) = found else { return reply::unmatched(exchange).map(Step::Answer) };
     let (route, static_route) = (Arc::clone(found.route), found.static_route);
     // Only a policy looks at the path again.
@@ -76,7 +79,8 @@ fn decide(exchange: &mut Exchange) -> Result<Step, Error> {
     if let Some(policy) = &route.policy {
         let (client, head) = (exchange.client_address(), &exchange.head);
         if asleep == Asleep::Wake
-            && let Some(index) = policy.dont_wake.iter().position(|entry| entry.matches(&head.method, &path, &head.headers, client))
+            && let Some(index) =
+                policy.dont_wake.iter().position(|entry| entry.matches(&head.method, &path, &head.headers, client))
         {
             asleep = Asleep::DontWake(index);
         }
@@ -121,7 +125,8 @@ fn admit(exchange: &mut Exchange) -> Result<(), Error> {
         let memory = exchange.session.options().capacity.memory;
         let window = u64::from(memory.stream_window());
         let body = usize::try_from(exchange.body.size_hint().exact().unwrap_or(window / 4).min(window)).unwrap_or(0);
-        exchange.memory[0] = Some(memory.reserve(Memory::STREAM + exchange.survey.bytes + body).ok_or(Error::Overloaded("memory"))?);
+        exchange.memory[0] =
+            Some(memory.reserve(Memory::STREAM + exchange.survey.bytes + body).ok_or(Error::Overloaded("memory"))?);
     }
     Ok(())
 }
@@ -130,8 +135,10 @@ fn admit(exchange: &mut Exchange) -> Result<(), Error> {
 fn check_access(exchange: &mut Exchange, route: &Route, host: &str) -> Result<Option<HeaderValue>, Error> {
     let Some(rules) = route.policy.as_ref().and_then(|policy| policy.access.as_ref()) else { return Ok(None) };
     let client = &exchange.session.client;
-    let was_https = origin::was_https(client.address, &exchange.head.headers, &exchange.session.options().trusted_proxies);
-    let identity = access::check(rules, &exchange.head, host, exchange.client_address(), client.tls.as_ref(), was_https)?;
+    let was_https =
+        origin::was_https(client.address, &exchange.head.headers, &exchange.session.options().trusted_proxies);
+    let identity =
+        access::check(rules, &exchange.head, host, exchange.client_address(), client.tls.as_ref(), was_https)?;
     // The cache may vary on it.
     exchange.head.headers.extend(identity.clone().map(|identity| (access::IDENTITY, identity)));
     Ok(identity)
@@ -155,7 +162,9 @@ async fn to_app(exchange: &mut Exchange, plan: Plan) -> Result<Response<Body>, E
     match outcome {
         Outcome::Forwarded(mut response) => {
             if exchange.session.options().cold_start_header {
-                response.headers_mut().insert(COLD_START, HeaderValue::from_static(if exchange.waited { "true" } else { "false" }));
+                response
+                    .headers_mut()
+                    .insert(COLD_START, HeaderValue::from_static(if exchange.waited { "true" } else { "false" }));
             }
             Ok(response)
         }

@@ -14,8 +14,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 static RETRIES: LazyLock<IntCounter> = LazyLock::new(|| {
-    prometheus::register_int_counter!("wakegate_retries_total", "Requests sent again because of their response's status.")
-        .expect("a valid, unique metric")
+    prometheus::register_int_counter!(
+        "wakegate_retries_total",
+        "Requests sent again because of their response's status."
+    )
+    .expect("a valid, unique metric")
 });
 
 /// How long to wait before sending the request again, now that its try number `tries` got `status`.
@@ -27,8 +30,12 @@ pub(super) fn pause(exchange: &Exchange, hold: &Hold<'_>, status: StatusCode, tr
     if !retry.on_status.contains(&status) || tries >= retry.attempts || !exchange.is_replayable() {
         return None;
     }
-    let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(tries - 1)).min(LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64() / 2.0);
+    let pause = FIRST_PAUSE
+        .saturating_mul(2_u32.saturating_pow(tries - 1))
+        .min(LONGEST_PAUSE)
+        .mul_f64(0.5 + fastrand::f64() / 2.0);
     // A whole crowd may meet the same 503 after a wake. The limits on holding bound it, so it needs no budget.
-    let is_allowed = exchange.deadline().is_none_or(|deadline| Moment::now() + pause < deadline) && (exchange.waited || hold.target.spend_retry());
+    let is_allowed = exchange.deadline().is_none_or(|deadline| Moment::now() + pause < deadline)
+        && (exchange.waited || hold.target.spend_retry());
     is_allowed.then_some(pause).inspect(|_| RETRIES.inc())
 }

@@ -35,7 +35,9 @@ pub(super) fn open(response: &mut Response<Body>, mut exchange: Box<Exchange>) {
         let relayed = relay(client, backend);
         let result = match exchange.deadline() {
             None => relayed.await,
-            Some(deadline) => Box::pin(timeout_at(deadline.instant(), relayed)).await.unwrap_or_else(|late| Err(late.into())),
+            Some(deadline) => {
+                Box::pin(timeout_at(deadline.instant(), relayed)).await.unwrap_or_else(|late| Err(late.into()))
+            }
         };
         if let Err(error) = result {
             tracing::debug!(route = exchange.route_key(), %error, "an upgraded connection broke");
@@ -56,7 +58,9 @@ async fn relay(client: OnUpgrade, backend: OnUpgrade) -> io::Result<()> {
             return if up_is_over { Poll::Ready(Ok(())) } else { Poll::Pending };
         }
         // Bytes that wait for a slow reader are not silence.
-        if std::mem::take(&mut up.has_moved) | std::mem::take(&mut down.has_moved) || up.unsent.len() + down.unsent.len() > 0 {
+        if std::mem::take(&mut up.has_moved) | std::mem::take(&mut down.has_moved)
+            || up.unsent.len() + down.unsent.len() > 0
+        {
             silence.as_mut().reset(Instant::now() + HALF_OPEN_FOR);
         }
         silence.as_mut().poll(cx).map(Ok)
@@ -95,7 +99,8 @@ impl Direction {
                 ready!(Pin::new(&mut *to).poll_flush(cx))?;
                 return Poll::Pending;
             }
-            (self.unsent, self.has_ended, self.has_moved) = (Bytes::copy_from_slice(piece.filled()), piece.filled().is_empty(), true);
+            (self.unsent, self.has_ended, self.has_moved) =
+                (Bytes::copy_from_slice(piece.filled()), piece.filled().is_empty(), true);
         }
         Poll::Ready(Ok(()))
     }

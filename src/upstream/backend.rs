@@ -79,7 +79,12 @@ pub struct Backend {
 impl Backend {
     /// Begins with no ready pod.
     pub fn new(namespace: &str, service: &str) -> Self {
-        Self { name: format!("{service}.{namespace}").into(), state: ArcSwap::default(), line: Arc::default(), retry_credit: AtomicU32::new(MOST_RETRY_CREDIT) }
+        Self {
+            name: format!("{service}.{namespace}").into(),
+            state: ArcSwap::default(),
+            line: Arc::default(),
+            retry_credit: AtomicU32::new(MOST_RETRY_CREDIT),
+        }
     }
 
     /// `<service>.<namespace>`
@@ -102,7 +107,9 @@ impl Backend {
     }
 
     pub fn earn_retry(&self) {
-        let _ = self.retry_credit.fetch_update(Relaxed, Relaxed, |credit| (credit < MOST_RETRY_CREDIT).then_some(credit + 1));
+        let _ = self
+            .retry_credit
+            .fetch_update(Relaxed, Relaxed, |credit| (credit < MOST_RETRY_CREDIT).then_some(credit + 1));
     }
 
     pub fn spend_retry(&self) -> bool {

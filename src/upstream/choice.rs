@@ -73,7 +73,8 @@ impl Backend {
 
     /// A place whether or not a pod is ready, for a fallback. `None` if the backend has no address.
     pub fn lease_regardless(&self, choice: Choice, now: Moment) -> Option<Lease> {
-        self.lease(choice, now).or_else(|| self.state.load().peers(choice).0.iter().min_by_key(|peer| peer.since())?.lease(u32::MAX))
+        self.lease(choice, now)
+            .or_else(|| self.state.load().peers(choice).0.iter().min_by_key(|peer| peer.since())?.lease(u32::MAX))
     }
 
     /// Waits, first come first served, for a ready pod with room. A new pod takes a crowd at a rising pace.
@@ -111,7 +112,10 @@ impl Backend {
             return Err(NoRoom::UntilChange);
         }
         below_limit
-            .filter(|peer| !(any_works && peer.is_suspect(now)) && peer.in_flight() < pace(now.since(peer.since())).saturating_mul(share))
+            .filter(|peer| {
+                !(any_works && peer.is_suspect(now))
+                    && peer.in_flight() < pace(now.since(peer.since())).saturating_mul(share)
+            })
             .min_by_key(|peer| peer.in_flight())
             .and_then(|peer| peer.lease(limit))
             .ok_or(NoRoom::AtThisPace)
@@ -207,7 +211,13 @@ mod tests {
         backend.set(pods(3));
         let refused = backend.lease(DIRECT, now).unwrap();
         refused.note_refusal(now);
-        let takes_it = |now| (0..100).map(|_| backend.lease(DIRECT, now).unwrap()).collect::<Vec<_>>().iter().any(|lease| Arc::ptr_eq(&lease.peer, &refused.peer));
+        let takes_it = |now| {
+            (0..100)
+                .map(|_| backend.lease(DIRECT, now).unwrap())
+                .collect::<Vec<_>>()
+                .iter()
+                .any(|lease| Arc::ptr_eq(&lease.peer, &refused.peer))
+        };
         assert!(!takes_it(now));
         assert!(takes_it(now + Duration::from_secs(3)));
     }

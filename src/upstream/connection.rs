@@ -88,7 +88,8 @@ impl HeaderDeadline {
             // While the body is still being sent, the deadline keeps moving.
             let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().copied().unwrap_or_else(Moment::now));
             let deadline = sent.max(self.began) + self.timeout;
-            let (rings_at, sleep) = timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
+            let (rings_at, sleep) =
+                timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
             if *rings_at <= deadline {
                 ready!(sleep.as_mut().poll(cx));
                 if *rings_at == deadline {

@@ -68,42 +68,66 @@ pub enum DialError {
 
 impl Pool {
     /// A new connection, or a stream on the HTTP/2 connection that another request has just made.
-    pub async fn dial(self: &Arc<Self>, lease: &Lease, transport: &Transport<'_>, connect_timeout: Duration) -> Result<Connection, DialError> {
+    pub async fn dial(
+        self: &Arc<Self>,
+        lease: &Lease,
+        transport: &Transport<'_>,
+        connect_timeout: Duration,
+    ) -> Result<Connection, DialError> {
         if !lease.await_redial().await {
             return Err(DialError::Gone);
         }
         let (peer, began) = (&lease.peer, Moment::now());
         let shelf = self.shelf(peer);
         let mut _only_dialler = None;
-        if transport.versions == Alpn::Http2 || (transport.versions == Alpn::Either && !shelf.chose_http1.load(Relaxed)) {
+        if transport.versions == Alpn::Http2 || (transport.versions == Alpn::Either && !shelf.chose_http1.load(Relaxed))
+        {
             let turn = shelf.dialling.lock().await;
             if let Some(connection) = self.reuse(lease, &Transport { versions: Alpn::Http2, ..*transport }, false) {
                 return Ok(connection);
             } else if peer.is_failing() && peer.since() >= began {
                 return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
             }
-            _only_dialler = Some(turn).filter(|_| transport.versions == Alpn::Http2 || !shelf.chose_http1.load(Relaxed));
+            _only_dialler =
+                Some(turn).filter(|_| transport.versions == Alpn::Http2 || !shelf.chose_http1.load(Relaxed));
         }
         let socket = Socket::to_backend(connect(&peer.address, connect_timeout).await?)?;
         let protocol = match transport {
-            Transport { tls: None, versions: Alpn::Http1 } => {
-                Protocol::Http1(http1::Connection::start(Stream::plain(socket, self.options.memory), Security::Plain, self.options.memory).await?)
-            }
-            _ => Box::pin(timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, lease, transport))).await.map_err(io::Error::from)??,
+            Transport { tls: None, versions: Alpn::Http1 } => Protocol::Http1(
+                http1::Connection::start(
+                    Stream::plain(socket, self.options.memory),
+                    Security::Plain,
+                    self.options.memory,
+                )
+                .await?,
+            ),
+            _ => Box::pin(timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, lease, transport)))
+                .await
+                .map_err(io::Error::from)??,
         };
         peer.note_connected();
         Ok(Connection { protocol, is_reused: false })
     }
 
-    async fn shake_hands(self: &Arc<Self>, socket: Socket, lease: &Lease, transport: &Transport<'_>) -> Result<Protocol, DialError> {
+    async fn shake_hands(
+        self: &Arc<Self>,
+        socket: Socket,
+        lease: &Lease,
+        transport: &Transport<'_>,
+    ) -> Result<Protocol, DialError> {
         let memory = self.options.memory;
         let (stream, is_http2) = match transport.tls {
             None => (Stream::plain(socket, memory), true),
             Some((name, custom)) => {
-                let tls = self.options.tls.connect(name, transport.versions, custom, socket).await.map_err(|error| match error.kind() {
-                    io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted => DialError::Refused(error),
-                    _ => DialError::Tls(error),
-                })?;
+                let tls =
+                    self.options.tls.connect(name, transport.versions, custom, socket).await.map_err(|error| {
+                        match error.kind() {
+                            io::ErrorKind::UnexpectedEof
+                            | io::ErrorKind::ConnectionReset
+                            | io::ErrorKind::ConnectionAborted => DialError::Refused(error),
+                            _ => DialError::Tls(error),
+                        }
+                    })?;
                 let is_http2 = transport.versions == Alpn::Http2 || tls.get_ref().1.alpn_protocol() == Some(b"h2");
                 if transport.versions == Alpn::Either {
                     self.shelf(&lease.peer).chose_http1.store(!is_http2, Relaxed);

@@ -60,7 +60,11 @@ impl Connection {
         self.wire.upgrade().is_some_and(|wire| wire.is_wide())
     }
 
-    pub(super) async fn send(&mut self, request: Request<RequestBody>, deadline: HeaderDeadline) -> Result<Response<Incoming>, Failure> {
+    pub(super) async fn send(
+        &mut self,
+        request: Request<RequestBody>,
+        deadline: HeaderDeadline,
+    ) -> Result<Response<Incoming>, Failure> {
         let mut response = pin!(self.sender.try_send_request(request));
         poll_fn(|cx| match response.as_mut().poll(cx) {
             Poll::Ready(result) => Poll::Ready(result.map_err(failure)),

@@ -100,17 +100,35 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) async fn send(mut self, request: Request<RequestBody>, deadline: HeaderDeadline) -> Result<(Response<RecvStream>, Slot), Failure> {
+    pub(super) async fn send(
+        mut self,
+        request: Request<RequestBody>,
+        deadline: HeaderDeadline,
+    ) -> Result<(Response<RecvStream>, Slot), Failure> {
         let (head, body) = request.into_parts();
         let converted = convert(&head, self.is_tls).map_err(|error| Failure::Malformed(error.into()))?;
         let (response, stream) = match self.sender.send_request(converted, body.is_end_stream()) {
             Ok(opened) => opened,
-            Err(error) if error.is_io() || error.is_go_away() || !matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(()))) => {
+            Err(error)
+                if error.is_io()
+                    || error.is_go_away()
+                    || !matches!(
+                        self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+                        Poll::Ready(Ok(()))
+                    ) =>
+            {
                 return Err(Failure::Unsent(Box::new(Request::from_parts(head, body))));
             }
             Err(error) => return Err(Failure::Broken(error.into())),
         };
-        let mut upload = Upload { is_over: body.is_end_stream(), body, stream, unsent: Bytes::new(), copy: Some(Vec::new()), copied: 0 };
+        let mut upload = Upload {
+            is_over: body.is_end_stream(),
+            body,
+            stream,
+            unsent: Bytes::new(),
+            copy: Some(Vec::new()),
+            copied: 0,
+        };
         let (mut response, mut timer) = (pin!(response), LazyTimer::default());
         let response = poll_fn(|cx| {
             if let Poll::Ready(Err(failure)) = upload.poll(cx) {
@@ -134,7 +152,9 @@ impl Stream {
                 Ok((response, self.slot))
             }
             // A GOAWAY from the backend fails only the streams that it says it never began.
-            (Err(error), Some(sent)) if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) => {
+            (Err(error), Some(sent))
+                if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
+            {
                 upload.body.put_back(sent);
                 Err(Failure::Unsent(Box::new(Request::from_parts(head, upload.body))))
             }

@@ -103,7 +103,9 @@ impl Pool {
             return None;
         }
         // One that is neither ready nor closed is still sending its last request's body.
-        while let Some(index) = stock.http1.iter().rposition(|idle| idle.security == security && (idle.is_ready() || idle.is_closed())) {
+        while let Some(index) =
+            stock.http1.iter().rposition(|idle| idle.security == security && (idle.is_ready() || idle.is_closed()))
+        {
             let connection = stock.http1.remove(index);
             self.idle.store(self.idle.load(Relaxed).saturating_sub(1), Relaxed);
             if !connection.is_closed() && (!is_precious || connection.is_silent()) {
@@ -116,7 +118,11 @@ impl Pool {
     pub(super) fn keep_http1(self: &Arc<Self>, peer: &Arc<Peer>, mut connection: Box<http1::Connection>) {
         let mut stock = self.shelf(peer).stock.lock();
         let idle = self.idle.load(Relaxed);
-        if peer.is_retired() || connection.is_closed() || idle >= self.max_idle || stock.http1.len() >= self.max_idle_per_peer {
+        if peer.is_retired()
+            || connection.is_closed()
+            || idle >= self.max_idle
+            || stock.http1.len() >= self.max_idle_per_peer
+        {
             return;
         }
         connection.idle_sweeps = 0;
@@ -154,7 +160,8 @@ impl Pool {
 
     /// Closes what has been idle too long, and says whether nothing is left.
     fn sweep(&self) -> bool {
-        let is_crowded = self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.memory.reserve_spare(0).is_none();
+        let is_crowded =
+            self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.memory.reserve_spare(0).is_none();
         let is_fresh = |sweeps: &mut u8, is_wide: bool| {
             *sweeps += 1;
             *sweeps <= if is_crowded || is_wide { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }
@@ -167,7 +174,9 @@ impl Pool {
                 let is_wide = connection.is_wide();
                 !connection.is_closed() && is_fresh(&mut connection.idle_sweeps, is_wide)
             });
-            stock.http2.retain_mut(|connection| connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, false)));
+            stock.http2.retain_mut(|connection| {
+                connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, false))
+            });
             idle += stock.http1.len();
             if stock.http1.is_empty() && stock.http2.is_empty() {
                 *stock = Stock::default();

@@ -37,7 +37,14 @@ struct Streaming {
 impl RequestBody {
     pub fn new(source: Incoming, request: impl FnOnce() -> OpenRequest) -> Self {
         Self((!source.is_end_stream()).then(|| {
-            Box::new(Streaming { source, ahead: VecDeque::new(), source_end: None, flow: Flow::default(), sent: SentAt::default(), request: request() })
+            Box::new(Streaming {
+                source,
+                ahead: VecDeque::new(),
+                source_end: None,
+                flow: Flow::default(),
+                sent: SentAt::default(),
+                request: request(),
+            })
         }))
     }
 
@@ -99,7 +106,10 @@ impl Body for RequestBody {
     type Data = Bytes;
     type Error = ClientBodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
         let Some(body) = &mut self.0 else { return Poll::Ready(None) };
         ready!(body.flow.poll_ready(cx));
         let frame = match body.ahead.pop_front() {

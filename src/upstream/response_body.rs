@@ -29,7 +29,12 @@ enum Source {
 }
 
 impl ResponseBody {
-    pub(super) fn http1(body: Incoming, connection: Box<http1::Connection>, lease: Option<Lease>, pool: &Arc<Pool>) -> Self {
+    pub(super) fn http1(
+        body: Incoming,
+        connection: Box<http1::Connection>,
+        lease: Option<Lease>,
+        pool: &Arc<Pool>,
+    ) -> Self {
         Self { source: Source::Http1 { body, connection: Some(connection), pool: Arc::clone(pool) }, lease }
     }
 
@@ -59,15 +64,17 @@ impl Body for ResponseBody {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.source {
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
-            Source::Http2 { stream, remaining, .. } => match ready!(stream.poll_data(cx)).transpose().map_err(opaque)? {
-                Some(data) => {
-                    // Fails only on a stream that has ended.
-                    let _ = stream.flow_control().release_capacity(data.len());
-                    *remaining = remaining.map(|remaining| remaining.saturating_sub(data.len() as u64));
-                    Some(Frame::data(data))
+            Source::Http2 { stream, remaining, .. } => {
+                match ready!(stream.poll_data(cx)).transpose().map_err(opaque)? {
+                    Some(data) => {
+                        // Fails only on a stream that has ended.
+                        let _ = stream.flow_control().release_capacity(data.len());
+                        *remaining = remaining.map(|remaining| remaining.saturating_sub(data.len() as u64));
+                        Some(Frame::data(data))
+                    }
+                    None => ready!(stream.poll_trailers(cx)).map_err(opaque)?.map(Frame::trailers),
                 }
-                None => ready!(stream.poll_trailers(cx)).map_err(opaque)?.map(Frame::trailers),
-            },
+            }
         };
         if frame.as_ref().is_none_or(Frame::is_trailers) || self.is_end_stream() {
             self.release();
