@@ -129,7 +129,7 @@ pub struct Cache {
     /// For how long past its freshness a copy is served while the app sleeps.
     #[schemars(regex(pattern = DURATION))]
     pub stale_while_asleep: Option<String>,
-    /// Exceptions by path.
+    /// Exceptions by path. The longest prefix wins.
     #[schemars(length(max = 64))]
     pub rules: Option<Vec<CacheRule>>,
 }

@@ -96,7 +96,7 @@ impl Feed {
         feed.store
     }
 
-    fn idle(subscriptions: Vec<Subscription>, decoder: Decoder, events: mpsc::Receiver<Event>) -> Self {
+    pub(super) fn idle(subscriptions: Vec<Subscription>, decoder: Decoder, events: mpsc::Receiver<Event>) -> Self {
         Self {
             listings: subscriptions.iter().map(|_| Listing::default()).collect(),
             store: Store::new(subscriptions, decoder.ingress_class.as_deref()),

@@ -25,7 +25,7 @@ pub static ROUTES: LazyLock<IntGauge> =
 
 pub static PROBLEMS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     let opts = Opts::new("wakegate_object_problems", "1 while an object has this problem.");
-    register(IntGaugeVec::new(opts, &["kind", "namespace", "name", "reason"]))
+    register(IntGaugeVec::new(opts, &["kind", "object_namespace", "object_name", "reason"]))
 });
 
 /// Exports how stale each watch is, worked out at the time of the scrape.

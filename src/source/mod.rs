@@ -19,6 +19,8 @@ mod scaler_feed;
 mod snapshot;
 mod store;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::compile::Compiler;
+use super::compile::{self, Compiler};
 use super::feed::Feed;
 use super::files::{Loaded, Loader};
 use super::key::Id;
@@ -14,7 +14,7 @@ use super::store::{Changes, Store};
 use super::subscription::{Need, Subscription};
 use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
 use crate::counts::Registry;
-use crate::routing::Table;
+use crate::routing::{Route, Table};
 
 const BACKENDS: [(Kind, Need); 2] = [(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
 
@@ -63,6 +63,7 @@ impl Snapshot {
     }
 
     /// Compiles one file's bytes, with every kind enabled.
+    #[cfg(any(test, fuzzing))]
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let file = PathBuf::from("-");
         let options = Options {
@@ -92,6 +93,18 @@ impl Snapshot {
         let mut ids: Vec<_> = self.compiler.ids().collect();
         ids.sort();
         ids
+    }
+
+    /// The object that a route came from, then its policy if it has one.
+    pub fn ids_behind(route: &Route) -> Vec<(Kind, Key)> {
+        let id = compile::id_of(route);
+        let policy = route.policy.as_ref().map(|policy| (Kind::RoutePolicy, id.1.sibling(&policy.name)));
+        [id].into_iter().chain(policy).collect()
+    }
+
+    /// The keys of the counts that activity on this route keeps active.
+    pub fn wake_with(&self, route: &Route) -> Vec<Arc<str>> {
+        self.compiler.wake.followers(route.counts.key())
     }
 
     pub fn diagnose(&self, id: &(Kind, Key)) -> Diagnosis {

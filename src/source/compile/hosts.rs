@@ -34,7 +34,7 @@ impl Claim<'_> {
 
 impl HostClaims {
     /// Whether adding or removing this node can change any host's settings.
-    pub fn concerns(&self, node: &Node) -> bool {
+    pub(super) fn concerns(&self, node: &Node) -> bool {
         claims(node)
             .any(|(host, certificate, settings)| certificate.is_some() || settings.is_some() || self.covers(host))
     }
@@ -45,7 +45,7 @@ impl HostClaims {
     }
 
     /// Works out every host afresh, and adds the objects whose standing may have changed to `touched`.
-    pub fn rebuild(&mut self, nodes: &HashMap<Id, Node>, touched: &mut HashSet<Id>) -> Hosts {
+    pub(super) fn rebuild(&mut self, nodes: &HashMap<Id, Node>, touched: &mut HashSet<Id>) -> Hosts {
         let all = || {
             nodes.iter().flat_map(|(id, node)| {
                 let created = node.routes.first().map_or(i64::MAX, |route| route.created);

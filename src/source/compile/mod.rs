@@ -75,7 +75,7 @@ pub struct Compiler {
     counted: HashMap<Arc<str>, u32>,
     backends: Backends,
     hosts: HostClaims,
-    wake: WakeGraph,
+    pub wake: WakeGraph,
     /// How many objects have routes in the table.
     pub routed: usize,
 }
@@ -202,7 +202,8 @@ impl Compiler {
     }
 }
 
-fn id_of(route: &Route) -> Id {
+/// The object that a route came from.
+pub fn id_of(route: &Route) -> Id {
     let kind = match route.id.kind {
         RouteKind::InterceptorRoute => Kind::InterceptorRoute,
         RouteKind::HttpScaledObject => Kind::HttpScaledObject,

@@ -133,15 +133,8 @@ fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
                 .as_ref()
                 .and_then(|(map, entry)| lookup.files(map, Some(entry))?.get(entry).cloned()),
         }),
-        retry: given.retry.as_ref().map(|retry| crate::routing::Retry { on_status: retry.on_status.clone(), ..*retry }),
-        cache: given.cache.as_ref().map(|cache| crate::routing::CachePolicy {
-            rules: cache
-                .rules
-                .iter()
-                .map(|rule| crate::routing::CacheRule { path: rule.path.clone(), ..*rule })
-                .collect(),
-            ..*cache
-        }),
+        retry: given.retry.clone(),
+        cache: given.cache.clone(),
     }
 }
 

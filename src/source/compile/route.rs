@@ -64,7 +64,7 @@ impl Builder<'_> {
         let kind =
             if *kind == Kind::InterceptorRoute { RouteKind::InterceptorRoute } else { RouteKind::HttpScaledObject };
         let target = target.as_ref().map(|target| self.backend(target));
-        let mut route = Route::new(route_id(kind, key), given.created, rules.to_vec(), target, counts);
+        let mut route = Route::new(route_id(kind, key), given.created, Arc::clone(rules), target, counts);
         let Some(extras) = extras else {
             return route;
         };

@@ -22,7 +22,7 @@ pub struct WakeGraph {
 
 impl WakeGraph {
     /// Adds or removes a node's edges.
-    pub fn set(&mut self, node: &Node, present: bool) {
+    pub(super) fn set(&mut self, node: &Node, present: bool) {
         let wake_with = node.rare.as_ref().map_or(&[][..], |rare| &rare.wake_with);
         for leader in node.routes.iter().map(|route| route.counts.key()) {
             for follower in wake_with.iter().map(|key| key.as_str().into()) {
@@ -40,10 +40,14 @@ impl WakeGraph {
     pub fn settle(&mut self, counts: &Registry) {
         for key in reachable(&self.leaders, self.touched.drain().collect(), usize::MAX) {
             if let Some(leader) = counts.get(&key) {
-                let followers = reachable(&self.followers, vec![key], 1 + MOST_FOLLOWERS);
-                leader.set_followers(&followers[1..].iter().filter_map(|key| counts.get(key)).collect::<Vec<_>>());
+                let followers: Vec<_> = self.followers(&key).iter().filter_map(|key| counts.get(key)).collect();
+                leader.set_followers(&followers);
             }
         }
+    }
+
+    pub fn followers(&self, leader: &Arc<str>) -> Vec<Arc<str>> {
+        reachable(&self.followers, vec![Arc::clone(leader)], 1 + MOST_FOLLOWERS).split_off(1)
     }
 }
 

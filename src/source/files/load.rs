@@ -70,6 +70,7 @@ impl Loader {
     }
 
     /// Loads one file's bytes.
+    #[cfg(any(test, fuzzing))]
     pub fn load_bytes(&self, file: &Path, bytes: &[u8]) -> Loaded {
         let mut pass = Pass { loader: self, loaded: Loaded::default(), defined: HashMap::default() };
         if let Err(message) = documents::parse(bytes, |document| pass.document(file, document)) {
@@ -114,7 +115,7 @@ impl<'a> Pass<'a> {
             return;
         }
         let label = label(&document);
-        let messages = match identify(&document) {
+        let messages = match identify(&document, &self.loader.subscriptions) {
             Ok(Some(kind)) => self.object(file, kind, &document).err().unwrap_or_default(),
             Ok(None) => Vec::new(),
             Err(message) => vec![message],
@@ -173,23 +174,23 @@ impl<'a> Pass<'a> {
 
 /// The document's kind, if it is one that we read. One that nearly is, is a mistake: ignoring it
 /// would silently drop a route or an access rule.
-fn identify(document: &Value) -> Result<Option<Kind>, String> {
+fn identify(document: &Value, wanted: &[Subscription]) -> Result<Option<Kind>, String> {
     let version = document["apiVersion"].as_str().unwrap_or_default();
     let Some(name) = document["kind"].as_str() else {
         let is_object = document["metadata"].is_object() && (!version.is_empty() || document["spec"].is_object());
         return if is_object { Err("kind: is required".into()) } else { Ok(None) };
     };
-    let Some(kind) = schema::closest(name, Kind::ALL.map(Kind::name))
-        .and_then(|name| Kind::ALL.into_iter().find(|kind| kind.name() == name))
+    let names = wanted.iter().map(|to| to.kind.name());
+    let Some(kind) =
+        schema::closest(name, names).and_then(|name| Kind::ALL.into_iter().find(|kind| kind.name() == name))
     else {
         return Ok(None);
     };
     let expected = kind.api_version();
     // Other projects have kinds with these names too, such as Knative's Service.
-    let is_foreign = group(version).contains('.')
-        && !["keda.sh", group(expected)].contains(&group(version))
-        && strsim::levenshtein(version, expected) > 2;
-    if is_foreign || kind == Kind::ScaledObject {
+    let is_near = ["keda.sh", "http.keda.sh", "wakegate.dev", group(expected)].contains(&group(version))
+        || strsim::levenshtein(version, expected) <= 2;
+    if group(version).contains('.') && !is_near {
         Ok(None)
     } else if name != kind.name() {
         Err(format!("kind: unknown kind; did you mean {kind}?"))

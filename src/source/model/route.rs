@@ -1,5 +1,6 @@
 //! InterceptorRoutes and HTTPScaledObjects, which come to the same thing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -22,7 +23,8 @@ pub struct Route {
 
 #[derive(Default)]
 pub struct RouteSpec {
-    pub rules: Box<[Rule]>,
+    /// Shared with the compiled route.
+    pub rules: Arc<[Rule]>,
     pub target: Option<ServicePort>,
     /// Boxed, because most routes have none.
     pub extras: Option<Box<Extras>>,
@@ -63,7 +65,7 @@ impl Route {
         match spec {
             Ok(spec) => Self { created, uid, spec, error: None },
             Err(error) => {
-                let spec = RouteSpec { rules: salvage_rules(kind, json), ..RouteSpec::default() };
+                let spec = RouteSpec { rules: salvage_rules(kind, json).into(), ..RouteSpec::default() };
                 Self { created, uid, spec, error: Some(error.into()) }
             }
         }

@@ -1,0 +1,67 @@
+//! `wakegate check`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::app;
+use crate::source::{Class, Kind, Options, Origin, Problem, Snapshot};
+use crate::telemetry::log::escaped;
+
+/// Check manifests without a cluster, and exit with 1 if they have mistakes
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML or JSON files, or folders of them; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Also check the Ingresses of this class, and the Secrets that are named [default: none]
+    #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
+    ingress_class: Option<String>,
+}
+
+pub fn run(Args { mut paths, ingress_class }: Args) -> app::Result<ExitCode> {
+    for path in paths.iter_mut().filter(|path| path.as_os_str() == "-") {
+        *path = "/dev/stdin".into();
+    }
+    let origin = Origin::Manifests(PathBuf::new());
+    let options = Options { origin, namespaces: Vec::new(), ignored_namespaces: Vec::new(), ingress_class };
+    let snapshot = Snapshot::of_files(&paths, &options);
+
+    let mut findings: Vec<_> = snapshot.mistakes.iter().map(|mistake| (true, mistake.to_string())).collect();
+    let ids = snapshot.ids();
+    for &id @ (kind, key) in &ids {
+        let file = snapshot.files.get(id).cloned().unwrap_or_default();
+        for problem in snapshot.diagnose(id).problems {
+            findings.push((is_error(&problem), format!("{}: {kind} {key}: {}", file.display(), problem.message)));
+        }
+    }
+    if ids.is_empty() && findings.is_empty() {
+        // A wrong path in a pipeline must not pass as a clean check.
+        findings.push((true, "no routes or policies found; Ingresses are read only with --ingress-class".into()));
+    }
+
+    let mut out = std::io::stdout().lock();
+    for (is_error, text) in &findings {
+        writeln!(out, "{}: {}", if *is_error { "error" } else { "warning" }, escaped(text))?;
+    }
+    let errors = findings.iter().filter(|(is_error, _)| *is_error).count();
+    let policies = ids.iter().filter(|(kind, _)| *kind == Kind::RoutePolicy).count();
+    writeln!(
+        out,
+        "checked {} and {}: {}, {}",
+        counted(ids.len() - policies, "route", "routes"),
+        counted(policies, "policy", "policies"),
+        counted(errors, "error", "errors"),
+        counted(findings.len() - errors, "warning", "warnings"),
+    )?;
+    Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Secrets are seldom kept beside manifests, and a closed route's cause is reported on its policy.
+fn is_error(problem: &Problem) -> bool {
+    problem.class != Class::Unknown && !matches!(problem.reason, "SecretNotFound" | "NoRules" | "Closed")
+}
+
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

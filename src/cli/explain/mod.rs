@@ -1,0 +1,151 @@
+//! `wakegate explain`.
+
+mod outcome;
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use http::header::HOST;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+use self::outcome::Outcome;
+use super::shared::SourceArgs;
+use crate::app;
+use crate::routing::{Candidate, Route, RouteKind, Verdict, normalize_host};
+use crate::source::Snapshot;
+use crate::telemetry::log::escaped;
+
+/// Show which route a request would take and why, without sending it
+#[derive(clap::Args)]
+pub struct Args {
+    /// The request's URL, such as https://shop.example.com/cart
+    #[arg(value_parser = url)]
+    url: Uri,
+    /// A request header, as 'Name: value'; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// The request's method
+    #[arg(short = 'X', long, default_value = "GET")]
+    method: Method,
+    /// The client's address, for allowCIDRs and sourceCIDRs [default: unknown]
+    #[arg(long, value_name = "IP")]
+    client: Option<IpAddr>,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+/// The request that is being explained.
+struct Request {
+    method: Method,
+    is_tls: bool,
+    host: String,
+    headers: HeaderMap,
+    client: Option<IpAddr>,
+}
+
+/// Labelled lines.
+type Report = Vec<(&'static str, String)>;
+
+pub fn run(Args { url, headers, method, client, source }: Args) -> app::Result {
+    let headers = HeaderMap::from_iter(headers);
+    let given = headers.get(HOST).map_or(url.host().unwrap_or_default(), |host| host.to_str().unwrap_or("?"));
+    let host =
+        normalize_host(given).ok_or_else(|| format!("{given:?} is not a host; such a request gets 400"))?.into_owned();
+    let request = Request { method, is_tls: matches!(url.scheme_str(), Some("https" | "wss")), host, headers, client };
+    let snapshot = app::block_on(async { Ok(Snapshot::take(&source.selection().connect().await?).await?) })?;
+
+    let mut out = std::io::stdout().lock();
+    for (label, text) in explain(&snapshot, &request, url.path()) {
+        writeln!(out, "{:<10}{}", format!("{label}:"), escaped(&text))?;
+    }
+    Ok(())
+}
+
+fn explain(snapshot: &Snapshot, request: &Request, path: &str) -> Report {
+    let Request { method, host, headers, .. } = request;
+    let mut report = vec![("request", format!("{method} {host}{path}"))];
+    let candidates = snapshot.table().explain(host, path, headers);
+    let outcome = match snapshot.table().find(host, path, headers) {
+        Ok(Some(found)) => {
+            describe_winner(snapshot, found.route, &candidates, &mut report);
+            Outcome::of(request, &found)
+        }
+        Ok(None) => {
+            report.push(("route", "none".into()));
+            Outcome::unmatched(snapshot.table(), request)
+        }
+        Err(_) => Outcome::answer("400: backends read this path in different ways, which would select different rules"),
+    };
+    for candidate in &candidates {
+        let why = match &candidate.verdict {
+            Verdict::Wins => continue,
+            Verdict::Loses(why) => (*why).to_owned(),
+            Verdict::HeaderMissing(header) => match &header.value {
+                Some(value) => {
+                    format!("it needs the header {}: {}", header.name, String::from_utf8_lossy(value.as_bytes()))
+                }
+                None => format!("it needs the header {}", header.name),
+            },
+        };
+        report.push(("lost", format!("{} ({}): {why}", candidate.route.id, rule(candidate))));
+    }
+    report.push(("result", outcome.result));
+    report.push(("wakes", outcome.wakes));
+    report.extend(outcome.notes.into_iter().map(|note| ("note", note)));
+    report.extend(snapshot.skipped.iter().map(|check| ("note", format!("{} {}", check.name, check.state))));
+    report
+}
+
+fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'_>], report: &mut Report) {
+    report.push(("route", route.id.to_string()));
+    report.extend(candidates.iter().find(|one| one.verdict == Verdict::Wins).map(|winner| ("rule", rule(winner))));
+    let ids = Snapshot::ids_behind(route);
+    report.extend(snapshot.files.get(&ids[0]).map(|file| ("file", file.display().to_string())));
+    if let Some(policy) = &route.policy {
+        let sections = [
+            ("access", policy.access.is_some()),
+            ("backend TLS", policy.backend_tls.is_some()),
+            ("limits", policy.limits.is_some()),
+            ("dontWake", !policy.dont_wake.is_empty()),
+            ("waitingPage", policy.waiting_page.is_some()),
+            ("wakeWith", !snapshot.wake_with(route).is_empty()),
+            ("retry", policy.retry.is_some()),
+            ("cache", policy.cache.is_some()),
+        ];
+        let sections: Vec<_> = sections.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
+        let sections = if sections.is_empty() { "nothing in force".into() } else { sections.join(", ") };
+        report.push(("policy", format!("RoutePolicy {}/{} ({sections})", route.id.namespace, policy.name)));
+    }
+    let followers = snapshot.wake_with(route);
+    if !followers.is_empty() {
+        report.push(("wakeWith", followers.join(", ")));
+    }
+    for id @ (kind, key) in &ids {
+        let problems = snapshot.diagnose(id).problems;
+        report.extend(problems.into_iter().map(|problem| ("problem", format!("{kind} {key}: {}", problem.message))));
+    }
+}
+
+fn rule(candidate: &Candidate<'_>) -> String {
+    let Candidate { route, rule, host, path, .. } = candidate;
+    let headers = route.rules[*rule].headers().iter().map(|header| format!("header {}", header.name));
+    let place = (route.id.kind == RouteKind::InterceptorRoute).then(|| format!("spec.rules[{rule}]"));
+    let parts: Vec<_> =
+        place.into_iter().chain([format!("host {host}"), format!("path {path}")]).chain(headers).collect();
+    parts.join(", ")
+}
+
+/// As for curl, the scheme may be left out and a fragment is dropped.
+fn url(text: &str) -> Result<Uri, String> {
+    let has_scheme =
+        text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    let url = if has_scheme { text.parse::<Uri>() } else { format!("http://{text}").parse() };
+    let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "ws" | "wss"));
+    url.ok().filter(is_http).ok_or_else(|| "expected a URL such as https://shop.example.com/cart".into())
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed =
+        text.split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
+    parsed.ok_or_else(|| "expected 'Name: value'".into())
+}

@@ -1,0 +1,195 @@
+//! What the proxy would do with a request, in the order in which it decides.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use super::Request;
+use crate::net::tls::ClientAuth;
+use crate::routing::{Access, CachePolicy, HostPattern, Match, Overflow, Route, Table};
+use crate::upstream::Backend;
+
+/// How many pods, paths or hosts a line lists.
+const LISTED: usize = 5;
+
+pub struct Outcome {
+    pub result: String,
+    pub wakes: String,
+    pub notes: Vec<String>,
+}
+
+impl Outcome {
+    /// The proxy answers by itself, and the app hears nothing.
+    pub fn answer(result: impl Into<String>) -> Self {
+        Self { result: result.into(), wakes: "no".into(), notes: Vec::new() }
+    }
+
+    pub fn unmatched(table: &Table, request: &Request) -> Self {
+        let (mut paths, mut near) = (BTreeSet::new(), BTreeSet::new());
+        for route in table.routes() {
+            for rule in route.rules.iter() {
+                if rule.hosts().iter().any(|host| host.matches(&request.host)) {
+                    paths.extend(rule.paths().iter().map(ToString::to_string));
+                }
+                let is_near = |host: &&HostPattern| matches!(host, HostPattern::Exact(name) if strsim::levenshtein(name, &request.host) <= 2);
+                near.extend(rule.hosts().iter().filter(is_near).map(ToString::to_string));
+            }
+        }
+        Self::answer(if !paths.is_empty() {
+            format!("404: this host has rules only for {}", list(paths))
+        } else if near.is_empty() {
+            "404: no rule has this host".into()
+        } else {
+            format!("404: no rule has this host; similar hosts: {}", list(near))
+        })
+    }
+
+    pub fn of(request: &Request, found: &Match<'_, '_>) -> Self {
+        let mut notes = Vec::new();
+        let access = found.route.policy.as_ref().and_then(|policy| policy.access.as_ref());
+        let outcome = match access.and_then(|access| refusal(access, request, &mut notes)) {
+            Some(refusal) => Self::answer(refusal),
+            None => Self::admitted(request, found, &mut notes),
+        };
+        Self { notes, ..outcome }
+    }
+
+    fn admitted(
+        request: &Request,
+        Match { route, static_route, path }: &Match<'_, '_>,
+        notes: &mut Vec<String>,
+    ) -> Self {
+        let Some(backend) = &route.target else {
+            return Self::answer("503: the route cannot be used");
+        };
+        let uncounted = |by: String, always: bool, status: http::StatusCode| Self {
+            wakes: format!("no; {by} is never counted"),
+            ..Self::answer(if backend.is_ready() && !always {
+                forwarding(backend)
+            } else {
+                format!("{} from {by}", status.as_u16())
+            })
+        };
+        if let Some(index) = *static_route {
+            let entry = &route.static_routes[index];
+            return uncounted(format!("staticRoutes[{index}]"), entry.always, entry.reply.status);
+        }
+        for (index, entry) in route.policy.iter().flat_map(|policy| policy.dont_wake.iter().enumerate()) {
+            let matches = |client| entry.matches(&request.method, path, &request.headers, client);
+            match (request.client, entry.sources.first()) {
+                (None, Some(network)) if matches(network.addr()) => {
+                    notes.push(format!(
+                        "dontWake[{index}] applies to clients in {}; give --client to see",
+                        list(&entry.sources)
+                    ));
+                }
+                (None, Some(_)) => {}
+                (client, _) if matches(client.unwrap_or(Ipv4Addr::UNSPECIFIED.into())) => {
+                    return uncounted(format!("dontWake[{index}]"), false, entry.reply.status);
+                }
+                _ => {}
+            }
+        }
+        notes.extend(policy_notes(route, request, path));
+        let key = route.counts.key();
+        if backend.endpoints().port_missing {
+            return Self::answer("500: the Service has no port of that name");
+        }
+        if backend.is_ready() {
+            let wakes = format!("no, the app is awake; the request counts for {key} and keeps it so");
+            return Self { wakes, ..Self::answer(forwarding(backend)) };
+        }
+        Self { wakes: format!("yes; the request counts for {key}"), ..Self::answer(cold(route, backend)) }
+    }
+}
+
+fn refusal(access: &Access, request: &Request, notes: &mut Vec<String>) -> Option<&'static str> {
+    if access.closed {
+        return Some("403: the route is closed, because its access rules cannot be enforced");
+    }
+    match (&access.allow, request.client.as_ref().map(IpAddr::to_canonical)) {
+        (Some(allowed), Some(client)) if !allowed.iter().any(|network| network.contains(&client)) => {
+            return Some("403: the client is outside allowCIDRs");
+        }
+        (Some(allowed), None) => notes.push(format!("clients outside {} get 403; give --client to see", list(allowed))),
+        _ => {}
+    }
+    if access.redirect_to_https && !request.is_tls {
+        return Some("308: redirected to HTTPS");
+    }
+    let tls = access.tls.as_ref()?;
+    if !request.is_tls && tls.admit(None, false).is_err() {
+        return Some("403: the route needs TLS");
+    }
+    if tls.client_auth.as_ref().is_some_and(ClientAuth::is_required) {
+        notes.push("a client without a trusted certificate is refused".into());
+    }
+    None
+}
+
+fn forwarding(backend: &Backend) -> String {
+    let endpoints = backend.endpoints();
+    let service = endpoints.service.map_or_else(|| backend.name().to_string(), |to| format!("{}:{}", to.host, to.port));
+    if endpoints.pods.is_empty() {
+        format!("forwarded to {service}")
+    } else {
+        format!("forwarded to {service}, whose ready pods are {}", list(endpoints.pods))
+    }
+}
+
+fn cold(route: &Route, backend: &Backend) -> String {
+    let held = format!("held until {} has a ready pod", backend.name());
+    let cold_start = route.cold_start.as_deref();
+    let fallback = cold_start.and_then(|cold| cold.fallback.as_ref());
+    let limit = route.timeouts.as_ref().and_then(|timeouts| timeouts.readiness).filter(|limit| *limit > Duration::ZERO);
+    let after = limit.map_or_else(|| "the readiness timeout".into(), |limit| format!("{limit:?}"));
+    let mut text = match cold_start.and_then(|cold| Some((cold, cold.placeholder.as_ref()?.status.as_u16()))) {
+        Some((cold, status)) => match cold.max_pending.filter(|_| cold.overflow == Overflow::Placeholder) {
+            Some(most) => format!("{held}; past {most} held requests, {status} from the placeholder"),
+            None => format!("{status} from the placeholder, while {} has no ready pod", backend.name()),
+        },
+        None if fallback.is_none() && limit.is_some() => format!("{held}; 504 after {after}"),
+        None => held,
+    };
+    if let Some(fallback) = fallback {
+        text = format!("{text}; after {after}, sent to {}", fallback.name());
+    }
+    text
+}
+
+fn policy_notes(route: &Route, request: &Request, path: &[u8]) -> Vec<String> {
+    let Some(policy) = &route.policy else {
+        return Vec::new();
+    };
+    let is_read = matches!(request.method, http::Method::GET | http::Method::HEAD);
+    let never_cached = |cache: &CachePolicy| {
+        let matching = cache.rules.iter().filter(|rule| rule.path.matches(path));
+        matching.max_by_key(|rule| (rule.path.to_string().len(), rule.never)).is_some_and(|rule| rule.never)
+    };
+    let notes = [
+        policy
+            .cache
+            .as_ref()
+            .filter(|cache| is_read && !never_cached(cache))
+            .map(|_| "a fresh copy in the cache is served instead, and wakes nothing".into()),
+        policy
+            .waiting_page
+            .as_ref()
+            .filter(|_| is_read)
+            .map(|page| format!("a browser that is held for {:?} gets the waiting page", page.after)),
+        policy
+            .limits
+            .and_then(|limits| limits.per_pod)
+            .map(|most| format!("each interceptor sends a pod at most {most} at a time, and queues the rest")),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > LISTED {
+        let more = items.split_off(LISTED).len();
+        items.push(format!("and {more} more"));
+    }
+    items.join(", ")
+}
