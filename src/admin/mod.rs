@@ -1,8 +1,10 @@
 //! Probes, counts, metrics and the status page.
 
+pub mod interceptor;
 pub mod metrics;
 pub mod probes;
 mod queue;
 pub mod reply;
 pub mod server;
 pub mod status;
+pub mod stream;

@@ -1,5 +1,8 @@
 //! The only wiring: roles, runtimes, readiness and shutdown.
 
+mod cgroup;
+mod control;
+pub mod interceptor;
 mod listen;
 pub mod operator;
 mod process;

@@ -3,20 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::telemetry::log::Verbosity;
+use crate::proxy::{Defaults, Proxy};
+use crate::telemetry::log::{self, Verbosity};
 
 /// A ConfigMap's `data`.
 pub type Data = BTreeMap<String, String>;
 
-/// A timeout of zero is off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub verbosity: Verbosity,
     pub log_requests: bool,
-    pub request_timeout: Duration,
-    pub response_header_timeout: Duration,
-    pub readiness_timeout: Duration,
-    pub connect_timeout: Duration,
+    pub timeouts: Defaults,
 }
 
 /// The start-up settings, and what the ConfigMap lays over them.
@@ -36,8 +33,8 @@ impl Live {
         Ok(Self { start_up, accepted: Data::new(), invalid })
     }
 
-    /// The settings under `data`. A bad value changes nothing; a key that is gone or empty has its start-up value.
-    pub fn update(&mut self, data: &Data) -> Settings {
+    /// Puts `data` in force. A bad value changes nothing; a key that is gone or empty has its start-up value.
+    pub fn update(&mut self, data: &Data, proxy: &Proxy) {
         let mut settings = self.start_up;
         let mut before = std::mem::take(&mut self.accepted);
         let mut invalid = 0;
@@ -53,8 +50,12 @@ impl Live {
             self.accepted.extend(good.map(|value| (key.clone(), value)));
         }
         self.invalid.set(invalid);
+        proxy.set_defaults(settings.timeouts);
+        log::set_access_enabled(settings.log_requests);
+        // Said before the level changes, which may silence it.
         tracing::info!(overrides = ?self.accepted, "live settings read");
-        settings
+        log::set_verbosity(settings.verbosity);
+        tracing::debug!(?settings, "settings in force");
     }
 }
 
@@ -63,10 +64,10 @@ impl Settings {
         match key {
             "logLevel" => self.verbosity = Verbosity::parse(value.trim())?,
             "logRequests" => self.log_requests = boolean(value)?,
-            "requestTimeout" => self.request_timeout = duration(value)?,
-            "responseHeaderTimeout" => self.response_header_timeout = duration(value)?,
-            "readinessTimeout" => self.readiness_timeout = duration(value)?,
-            "connectTimeout" => self.connect_timeout = duration(value)?,
+            "requestTimeout" => self.timeouts.request = duration(value)?,
+            "responseHeaderTimeout" => self.timeouts.response_header = duration(value)?,
+            "readinessTimeout" => self.timeouts.readiness = duration(value)?,
+            "connectTimeout" => self.timeouts.connect = duration(value)?,
             _ => {
                 return Err("expected the key logLevel, logRequests, requestTimeout, responseHeaderTimeout, \
                             readinessTimeout or connectTimeout"

@@ -1,10 +1,14 @@
 //! Arguments, environment and the small commands.
 
+mod check;
 mod crds;
+mod explain;
+mod interceptor;
 mod operator;
 mod otel;
 mod shared;
 mod syntax;
+mod tls;
 mod values;
 
 use std::io::Write;
@@ -20,14 +24,12 @@ const USAGE: u8 = 2;
 
 /// A scale-to-zero HTTP proxy for Kubernetes, compatible with the KEDA HTTP add-on
 #[derive(Parser)]
-#[command(
-    name = "wakegate",
-    version,
-    propagate_version = true,
-    max_term_width = 110
-)]
+#[command(name = "wakegate", version, propagate_version = true, max_term_width = 110)]
 enum Command {
+    Interceptor(Box<interceptor::Args>),
     Operator(operator::Args),
+    Check(check::Args),
+    Explain(explain::Args),
     Crds(crds::Args),
     /// Print a completion script for a shell
     Completions {
@@ -38,7 +40,10 @@ enum Command {
 impl Command {
     fn run(self) -> app::Result<ExitCode> {
         match self {
+            Self::Interceptor(args) => interceptor::run(*args)?,
             Self::Operator(args) => operator::run(args)?,
+            Self::Check(args) => return check::run(args),
+            Self::Explain(args) => explain::run(args)?,
             Self::Crds(args) => crds::run(args)?,
             Self::Completions { shell } => print_completions(shell)?,
         }
@@ -76,11 +81,6 @@ fn report(problem: &str) {
 fn print_completions(shell: clap_complete::Shell) -> std::io::Result<()> {
     // The generator panics on a write error, such as a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(
-        shell,
-        &mut syntax::go_style(Command::command()),
-        "wakegate",
-        &mut script,
-    );
+    clap_complete::generate(shell, &mut syntax::go_style(Command::command()), "wakegate", &mut script);
     std::io::stdout().write_all(&script)
 }

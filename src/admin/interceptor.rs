@@ -1,0 +1,44 @@
+//! The paths of the interceptor's admin port.
+
+use std::sync::Arc;
+
+use http::Uri;
+
+use super::probes::Probes;
+use super::reply::{self, Reply};
+use super::status::Status;
+use super::stream::Feed;
+use super::{metrics, queue};
+use crate::counts::Registry;
+
+pub struct Admin {
+    pub probes: Probes,
+    pub counts: Arc<Registry>,
+    pub feed: Feed,
+    pub status: Status,
+}
+
+impl Admin {
+    pub async fn answer(self: Arc<Self>, target: Uri) -> Reply {
+        let verbose = || parameters(&target).any(|(name, _)| name == "verbose");
+        match target.path() {
+            "/livez" => Probes::live(),
+            "/readyz" => self.probes.ready(verbose()),
+            "/healthz" => self.probes.healthy(verbose()),
+            "/queue" => queue::reply(&self.counts),
+            "/queue/stream" => self.feed.respond(),
+            "/metrics" => metrics::with_routes(&self.counts),
+            "/" | "/status" => Status::page(),
+            "/status.json" => self.status.json(&self.probes, parameters(&target).collect()).await,
+            _ => reply::not_found(),
+        }
+    }
+}
+
+/// The query's names and values, decoded as a form's are.
+fn parameters(target: &Uri) -> impl Iterator<Item = (&str, String)> {
+    target.query().unwrap_or_default().split('&').map(|pair| {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        (name, percent_encoding::percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned())
+    })
+}

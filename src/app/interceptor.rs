@@ -1,0 +1,257 @@
+//! The interceptor, from start-up to exit.
+//!
+//! Workers serve traffic, the control thread follows the cluster, and the main thread answers the admin port.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use ipnet::IpNet;
+use tokio::sync::watch;
+
+use super::settings::{Data, Live, Settings};
+use super::{Result, Selection, Signals, bind, block_on, cgroup, control, raise_open_file_limit};
+use crate::admin::interceptor::Admin;
+use crate::admin::probes::Probes;
+use crate::admin::status::Status;
+use crate::admin::stream::Feed;
+use crate::admin::{metrics, reply, server};
+use crate::counts::Registry;
+use crate::net::tls::{self, Hosts, Tls};
+use crate::net::{self, Capacity, Client, Listener, Server};
+use crate::proxy::{self, Phase, Proxy};
+use crate::routing::Table;
+use crate::source::{Health, Key, Outputs};
+use crate::telemetry::{log, otel, trace::Tracer};
+
+pub struct Options {
+    pub selection: Selection,
+    pub ports: Ports,
+    pub settings: Settings,
+    pub settings_config_map: Option<Key>,
+    pub forwarding: Forwarding,
+    pub limits: Limits,
+    pub activity_pulse: bool,
+    pub shutdown_delay: Duration,
+    /// Zero is no limit.
+    pub drain_timeout: Duration,
+    pub tls: tls::Options,
+}
+
+pub struct Ports {
+    pub address: Option<IpAddr>,
+    pub proxy: u16,
+    pub proxy_tls: Option<u16>,
+    pub admin: u16,
+    pub metrics: Option<u16>,
+}
+
+pub struct Forwarding {
+    pub direct_pod_routing: bool,
+    pub cold_start_header: bool,
+    pub tls_to_backends: bool,
+    pub trusted_proxies: Vec<IpNet>,
+}
+
+/// The first four are worked out from the container when they are `None`.
+pub struct Limits {
+    pub workers: Option<usize>,
+    pub memory: Option<usize>,
+    pub connections: Option<usize>,
+    pub held_requests: Option<usize>,
+    pub held_per_route: Option<u32>,
+    pub idle_connections: usize,
+    pub idle_connections_per_host: usize,
+    pub cache_size: usize,
+    pub cache_object_size: usize,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+/// What the threads share.
+struct Shared {
+    table: Arc<ArcSwap<Table>>,
+    hosts: Arc<ArcSwap<Hosts>>,
+    counts: Arc<Registry>,
+    tls: Tls,
+    health: Health,
+    ready: Arc<AtomicBool>,
+}
+
+/// Serves until a signal has come and the traffic has drained.
+pub fn run(options: Options, otel: otel::Options) -> Result {
+    block_on(serve(options, otel))
+}
+
+async fn serve(options: Options, otel: otel::Options) -> Result {
+    let mut signals = Signals::install()?;
+    log::set_access_enabled(options.settings.log_requests);
+    let shared = Shared {
+        table: Arc::default(),
+        hosts: Arc::default(),
+        counts: Arc::new(Registry::new(options.activity_pulse)),
+        tls: Tls::load(options.tls.clone())?,
+        health: Health::default(),
+        ready: Arc::default(),
+    };
+    let sizing = size(&options);
+    let exporters = otel::start(otel, Some(route_metrics(&shared.counts)))?;
+    let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
+    let server = serve_traffic(&options.ports, &shared, sizing, Arc::clone(&proxy))?;
+    let feed = serve_admin(&options.ports, &shared)?;
+
+    let (settings_sender, settings) = watch::channel(Data::new());
+    let outputs = Outputs {
+        table: shared.table,
+        counts: shared.counts,
+        tls: shared.hosts,
+        settings: options.settings_config_map.map(|key| (key, settings_sender)),
+    };
+    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls)?;
+    let live = Live::new(options.settings)?;
+    let outcome = tokio::select! {
+        never = go_live(&shared.health, &shared.ready, live, settings, &proxy) => match never {},
+        signal = signals.recv() => Ok(signal),
+        error = control => Err(error),
+    };
+
+    // A replica that was never ready is in no load balancer, so it has nothing to wait for.
+    if shared.ready.swap(false, Relaxed) {
+        let (cause, delay) = (*outcome.as_ref().unwrap_or(&"failure"), options.shutdown_delay);
+        tracing::info!(cause, ?delay, "shutting down");
+        stop(server, &mut signals, delay, options.drain_timeout).await;
+    }
+    feed.close().await;
+    outcome.map(drop)
+}
+
+/// Works out workers and limits from the container's, and logs what is in force.
+fn size(options: &Options) -> net::Options {
+    let Options { limits, settings, forwarding, .. } = options;
+    let open_files = raise_open_file_limit().unwrap_or(u64::MAX);
+    let memory_limit = limits.memory.map(|bytes| bytes as u64).or_else(cgroup::memory_limit);
+    let mut capacity = Capacity::derive(memory_limit, open_files);
+    capacity.max_connections = limits.connections.unwrap_or(capacity.max_connections);
+    capacity.max_held = limits.held_requests.unwrap_or(capacity.max_held);
+    let workers = limits.workers.unwrap_or_else(cgroup::cpus);
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        workers,
+        memory_limit,
+        open_files,
+        max_connections = capacity.max_connections,
+        max_held_requests = capacity.max_held,
+        direct_pod_routing = forwarding.direct_pod_routing,
+        log_requests = settings.log_requests,
+        request_timeout = ?settings.timeouts.request,
+        response_header_timeout = ?settings.timeouts.response_header,
+        readiness_timeout = ?settings.timeouts.readiness,
+        connect_timeout = ?settings.timeouts.connect,
+        "starting"
+    );
+    net::Options { workers, capacity, header_timeout: limits.header_timeout, idle_timeout: limits.idle_timeout }
+}
+
+fn route_metrics(counts: &Arc<Registry>) -> otel::MoreMetrics {
+    let counts = Arc::clone(counts);
+    Box::new(move || Box::new(counts.exposition().map(Bytes::from)))
+}
+
+fn proxy_options(options: &Options, shared: &Shared, sizing: net::Options, tracer: Option<Tracer>) -> proxy::Options {
+    let Options { limits, forwarding, .. } = options;
+    let (ready, health) = (Arc::clone(&shared.ready), shared.health.clone());
+    proxy::Options {
+        table: Arc::clone(&shared.table),
+        counts: Arc::clone(&shared.counts),
+        phase: Box::new(move || match ready.load(Relaxed) {
+            true => Phase::Ready,
+            false if health.is_synced() => Phase::Stopping,
+            false => Phase::Starting,
+        }),
+        workers: sizing.workers,
+        capacity: sizing.capacity,
+        defaults: options.settings.timeouts,
+        max_pending: limits.held_per_route,
+        direct_pod_routing: forwarding.direct_pod_routing,
+        cold_start_header: forwarding.cold_start_header,
+        max_idle_connections: limits.idle_connections,
+        max_idle_connections_per_host: limits.idle_connections_per_host,
+        tls: shared.tls.connector(),
+        tls_to_backends: forwarding.tls_to_backends,
+        tls_by_app_protocol: options.selection.ingress_class.is_some(),
+        trusted_proxies: forwarding.trusted_proxies.clone(),
+        cache_size: limits.cache_size,
+        cache_max_object_size: limits.cache_object_size,
+        tracer,
+    }
+}
+
+fn serve_traffic(ports: &Ports, shared: &Shared, sizing: net::Options, proxy: Arc<Proxy>) -> Result<Server> {
+    let mut listeners = vec![Listener { socket: bind("proxy", ports.address, ports.proxy)?, tls: None }];
+    if let Some(port) = ports.proxy_tls {
+        let tls = Some(shared.tls.acceptor(Arc::clone(&shared.hosts))?);
+        listeners.push(Listener { socket: bind("proxy-tls", ports.address, port)?, tls });
+    }
+    Ok(Server::start(sizing, listeners, move |client: &Arc<Client>| proxy.service(client))?)
+}
+
+/// Opens the admin and metrics ports, and returns the feed that scalers read there.
+fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
+    if let Some(port) = ports.metrics {
+        let counts = Arc::clone(&shared.counts);
+        server::serve(bind("metrics", ports.address, port)?, move |request| {
+            let is_scrape = request.uri().path() == "/metrics";
+            std::future::ready(if is_scrape { metrics::with_routes(&counts) } else { reply::not_found() })
+        })?;
+    }
+    let feed = Feed::new(Arc::clone(&shared.counts));
+    let admin = Arc::new(Admin {
+        probes: Probes { source: shared.health.clone(), ready: Arc::clone(&shared.ready) },
+        counts: Arc::clone(&shared.counts),
+        feed: feed.clone(),
+        status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
+    });
+    let listener = bind("admin", ports.address, ports.admin)?;
+    server::serve(listener, move |request| Arc::clone(&admin).answer(request.uri().clone()))?;
+    Ok(feed)
+}
+
+/// Turns ready once the first table and the first live settings are in force, and then follows the settings.
+async fn go_live(
+    health: &Health,
+    ready: &AtomicBool,
+    mut live: Live,
+    mut data: watch::Receiver<Data>,
+    proxy: &Proxy,
+) -> std::convert::Infallible {
+    health.synced().await;
+    if data.has_changed().unwrap_or(false) {
+        live.update(&data.borrow_and_update(), proxy);
+    }
+    ready.store(true, Relaxed);
+    tracing::info!("ready");
+    while data.changed().await.is_ok() {
+        live.update(&data.borrow_and_update(), proxy);
+    }
+    std::future::pending().await
+}
+
+/// Serves on while load balancers notice, then drains. A further signal skips the phase under way.
+async fn stop(server: Server, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
+    server.wind_down();
+    tokio::select! {
+        () = tokio::time::sleep(delay) => {}
+        _ = signals.recv() => {}
+    }
+    tracing::info!(timeout = ?drain_timeout, "draining");
+    tokio::select! {
+        cut = server.drain(drain_timeout) => match cut {
+            0 => tracing::info!("drained"),
+            connections => tracing::warn!(connections, "the drain timeout cut open connections"),
+        },
+        signal = signals.recv() => tracing::warn!(signal, "the drain was cut short"),
+    }
+}
