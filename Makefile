@@ -1,4 +1,6 @@
 FUZZ_SECONDS ?= 60
+# --dev builds sooner and runs slower.
+FUZZ_FLAGS ?=
 FUZZ_TARGETS ?= host path duration manifest
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 
@@ -31,9 +33,10 @@ chaos: ## Send a million requests through the release build while things break
 
 # The crate has no unsafe code, so the sanitizer, which needs nightly Rust, is left out.
 fuzz: ## Fuzz each parser for FUZZ_SECONDS (needs cargo-fuzz)
+	cp Cargo.lock fuzz/Cargo.lock
 	for target in $(FUZZ_TARGETS); do \
 		mkdir -p fuzz/corpus/$$target && \
-		cargo fuzz run --sanitizer none $$target fuzz/corpus/$$target fuzz/seeds \
+		cargo fuzz run --sanitizer none $(FUZZ_FLAGS) $$target fuzz/corpus/$$target fuzz/seeds \
 			-- -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
