@@ -1,0 +1,78 @@
+//! The scaler's Prometheus series. The `scaler_pinger_` names are the add-on's.
+
+use std::sync::LazyLock;
+
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, core::Collector};
+
+use super::tracker::Census;
+
+const FETCH_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0];
+
+pub struct Metrics {
+    pub fetch_duration: Histogram,
+    pub fetch_errors: IntCounter,
+    unreachable: IntGauge,
+    endpoints: IntGauge,
+    fresh: IntGauge,
+    stale: IntGauge,
+    pub wakes: IntCounter,
+    pub streams: IntGauge,
+    pub activations: IntCounterVec,
+    pub unavailable: IntCounter,
+}
+
+impl Metrics {
+    pub fn set_census(&self, census: Census) {
+        for (gauge, count) in [
+            (&self.endpoints, census.all),
+            (&self.fresh, census.fresh),
+            (&self.stale, census.stale),
+            (&self.unreachable, census.unreachable),
+        ] {
+            gauge.set(i64::try_from(count).unwrap_or(i64::MAX));
+        }
+    }
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    fetch_duration: registered(Histogram::with_opts(
+        HistogramOpts::new(
+            "scaler_pinger_fetch_duration_seconds",
+            "Time to get all of one interceptor's counts: a poll, or the start of a stream.",
+        )
+        .buckets(FETCH_BUCKETS.to_vec()),
+    )),
+    fetch_errors: registered(IntCounter::new(
+        "scaler_pinger_fetch_errors_total",
+        "Polls and streams that failed, or whose reply was malformed or too large.",
+    )),
+    unreachable: registered(IntGauge::new("scaler_pinger_unreachable_pods", "Interceptors whose last fetch failed.")),
+    endpoints: registered(IntGauge::new(
+        "scaler_pinger_endpoints",
+        "Interceptors behind the admin Service, starting and draining ones included.",
+    )),
+    fresh: registered(IntGauge::new("wakegate_scaler_fresh_replicas", "Interceptors whose counts are being served.")),
+    stale: registered(IntGauge::new(
+        "wakegate_scaler_stale_replicas",
+        "Interceptors that may have requests but whose counts are too old to serve.",
+    )),
+    wakes: registered(IntCounter::new("wakegate_scaler_wakes_total", "First requests for a sleeping route.")),
+    streams: registered(IntGauge::new("wakegate_scaler_streams", "Open StreamIsActive streams.")),
+    activations: registered(IntCounterVec::new(
+        Opts::new(
+            "wakegate_scaler_activations_total",
+            "Messages sent on StreamIsActive streams, by reason: wake, held or served.",
+        ),
+        &["reason"],
+    )),
+    unavailable: registered(IntCounter::new(
+        "wakegate_scaler_unavailable_total",
+        "Calls answered with UNAVAILABLE because the counts were not known.",
+    )),
+});
+
+fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("the name is a valid constant");
+    prometheus::register(Box::new(metric.clone())).expect("each name is registered once");
+    metric
+}

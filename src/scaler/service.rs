@@ -1,0 +1,184 @@
+//! The four calls that KEDA makes. Each is answered from memory, as KEDA sets no deadline.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::Stream;
+use tonic::{Request, Response, Status};
+
+use super::{
+    Scaler,
+    announcer::{Bell, StreamId},
+    metrics::METRICS,
+    proto::{
+        ExternalScaler, GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec,
+        MetricValue, ScaledObjectRef,
+    },
+    tracker::{Counts, Read},
+    trigger::{Measure, Metric, Trigger},
+};
+
+pub struct Service(pub Arc<Scaler>);
+
+impl Service {
+    fn read(&self, trigger: &Trigger<'_>) -> Result<(Vec<Metric>, Reading), Status> {
+        let mut state = self.0.state.lock();
+        let metrics = trigger.metrics(&state.catalog)?;
+        let (counts, stale) = match state.tracker.read(&trigger.key()) {
+            Read::Fresh(counts) => (counts, 0),
+            Read::Stale(counts, stale) => (counts, stale),
+            Read::Unknown => {
+                return Err(unavailable(
+                    "no interceptor's counts are fresh: check that the admin Service has \
+                     endpoints and that the scaler can reach them",
+                ));
+            }
+        };
+        let reading = Reading { counts, stale };
+        if !counts.listed
+            && let Some(error) = trigger.unlisted()
+        {
+            reading.vouch_for_zero(Measure::Concurrency)?;
+            return Err(error);
+        }
+        Ok((metrics, reading))
+    }
+}
+
+struct Reading {
+    counts: Counts,
+    /// How many replicas are missing from `counts`.
+    stale: usize,
+}
+
+impl Reading {
+    fn value(&self, measure: Measure) -> f64 {
+        match measure {
+            Measure::Concurrency => self.counts.concurrency as f64,
+            Measure::Rate => self.counts.rate,
+        }
+    }
+
+    /// KEDA scales down on a zero and holds still on an error, so a doubtful zero is an error.
+    fn vouch_for_zero(&self, measure: Measure) -> Result<(), Status> {
+        if self.stale > 0 {
+            Err(unavailable(format!(
+                "the interceptors that answer have no requests, but {} more cannot be reached",
+                self.stale
+            )))
+        } else if measure == Measure::Rate && self.counts.rate_is_young {
+            Err(unavailable("the scaler has just started and has not yet measured the rate"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn unavailable(reason: impl Into<String>) -> Status {
+    METRICS.unavailable.inc();
+    Status::unavailable(reason)
+}
+
+/// For KEDA before 2.17, which reads only the integer fields. A fraction must not become zero.
+#[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
+fn rounded_up(value: f64) -> i64 {
+    value.ceil() as i64
+}
+
+#[tonic::async_trait]
+impl ExternalScaler for Service {
+    async fn is_active(&self, request: Request<ScaledObjectRef>) -> Result<Response<IsActiveResponse>, Status> {
+        let (metrics, reading) = self.read(&Trigger::parse(request.get_ref())?)?;
+        let mut measures = metrics.iter().map(|metric| metric.measure);
+        let result = reading.counts.active || measures.clone().any(|measure| reading.value(measure) > 0.0);
+        if !result {
+            measures.try_for_each(|measure| reading.vouch_for_zero(measure))?;
+        }
+        Ok(Response::new(IsActiveResponse { result }))
+    }
+
+    type StreamIsActiveStream = Activations;
+
+    /// Stays open while the route is missing: after an error KEDA waits up to a minute.
+    async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Result<Response<Activations>, Status> {
+        let key = Trigger::parse(request.get_ref())?.key();
+        let (id, bell) = self.0.update(|state| state.announcer.open(&key, state.tracker.demand(&key)));
+        let scaler = self.0.clone();
+        Ok(Response::new(Activations { scaler, id, bell }))
+    }
+
+    async fn get_metric_spec(
+        &self,
+        request: Request<ScaledObjectRef>,
+    ) -> Result<Response<GetMetricSpecResponse>, Status> {
+        let metrics = Trigger::parse(request.get_ref())?.metrics(&self.0.state.lock().catalog)?;
+        let spec = |metric: Metric| MetricSpec {
+            metric_name: metric.name,
+            target_size: rounded_up(metric.target),
+            target_size_float: metric.target,
+        };
+        let metric_specs = metrics.into_iter().map(spec).collect();
+        Ok(Response::new(GetMetricSpecResponse { metric_specs }))
+    }
+
+    async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Result<Response<GetMetricsResponse>, Status> {
+        let GetMetricsRequest { scaled_object_ref, metric_name: asked } = request.get_ref();
+        let object = scaled_object_ref
+            .as_ref()
+            .ok_or_else(|| Status::invalid_argument("the call must give a scaledObjectRef"))?;
+        let trigger = Trigger::parse(object)?;
+        let (metrics, reading) = self.read(&trigger)?;
+
+        // KEDA takes every value in the answer as the one that it asked for.
+        let all = asked.is_empty() || !trigger.names_its_measures();
+        let (wanted, others): (Vec<_>, Vec<_>) =
+            metrics.into_iter().partition(|metric| all || metric.name.eq_ignore_ascii_case(asked));
+        if wanted.is_empty() {
+            let names: Vec<_> = others.into_iter().map(|metric| metric.name).collect();
+            return Err(Status::not_found(format!(
+                "the trigger has no metric \"{asked:.300}\", only {}",
+                names.join(" and ")
+            )));
+        }
+
+        let mut metric_values = Vec::new();
+        for metric in wanted {
+            let value = reading.value(metric.measure);
+            if value <= 0.0 {
+                reading.vouch_for_zero(metric.measure)?;
+            }
+            metric_values.push(MetricValue {
+                metric_name: metric.name,
+                metric_value: rounded_up(value),
+                metric_value_float: value,
+            });
+        }
+        Ok(Response::new(GetMetricsResponse { metric_values }))
+    }
+}
+
+/// One `StreamIsActive` stream. It cannot say `false`, on which KEDA before 2.18 may scale to zero
+/// whatever the other triggers say.
+pub struct Activations {
+    scaler: Arc<Scaler>,
+    id: StreamId,
+    bell: Arc<Bell>,
+}
+
+impl Stream for Activations {
+    type Item = Result<IsActiveResponse, Status>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let active = |()| Ok(IsActiveResponse { result: true });
+        self.bell.poll(cx).map(|ring| ring.map(active))
+    }
+}
+
+impl Drop for Activations {
+    fn drop(&mut self) {
+        self.scaler.update(|state| state.announcer.remove(self.id));
+    }
+}
