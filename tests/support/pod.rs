@@ -294,7 +294,7 @@ impl Server {
                 .serve_connection(io, service)
                 .await
         } else {
-            http1::Builder::new().max_headers(256).serve_connection(io, service).with_upgrades().await
+            http1::Builder::new().max_headers(512).serve_connection(io, service).with_upgrades().await
         };
     }
 }

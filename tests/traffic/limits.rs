@@ -41,7 +41,7 @@ async fn heads_of_64_kib_pass_both_ways() {
         });
         rig.shop.scale(&[pod.address()]).await;
         let mut client = rig.connect().await;
-        for (count, size) in [(1, 64 << 10), (64, 1 << 10), (90, 1)] {
+        for (count, size) in [(1, 64 << 10), (64, 1 << 10), (200, 1)] {
             let reply = client.send(with_fields(count, size)).await;
             assert_eq!(reply.status, 200, "{count} fields of {size}");
             let last = reply.header(&format!("x-{}", count - 1));
@@ -69,7 +69,7 @@ async fn twenty_kilobytes_of_small_cookies_pass_over_http2() {
 async fn larger_heads_get_431() {
     let pod = Pod::start("a");
     let shop = Shop::start(&[pod.address()]).await;
-    for (count, size) in [(1, 100 << 10), (50, 2 << 10), (101, 1)] {
+    for (count, size) in [(1, 100 << 10), (50, 2 << 10), (257, 1)] {
         let field = format!("X: {}\r\n", "v".repeat(size));
         let request = GET.replace("\r\n\r\n", &format!("\r\n{}\r\n", field.repeat(count)));
         let mut client = RawClient::send(shop.proxy(), request).await;
