@@ -6,6 +6,7 @@ pub mod interceptor;
 mod listen;
 pub mod operator;
 mod process;
+pub mod scaler;
 mod selection;
 pub mod settings;
 

@@ -6,6 +6,7 @@ mod explain;
 mod interceptor;
 mod operator;
 mod otel;
+mod scaler;
 mod shared;
 mod syntax;
 mod tls;
@@ -27,6 +28,7 @@ const USAGE: u8 = 2;
 #[command(name = "wakegate", version, propagate_version = true, max_term_width = 110)]
 enum Command {
     Interceptor(Box<interceptor::Args>),
+    Scaler(Box<scaler::Args>),
     Operator(operator::Args),
     Check(check::Args),
     Explain(explain::Args),
@@ -41,6 +43,7 @@ impl Command {
     fn run(self) -> app::Result<ExitCode> {
         match self {
             Self::Interceptor(args) => interceptor::run(*args)?,
+            Self::Scaler(args) => scaler::run(*args)?,
             Self::Operator(args) => operator::run(args)?,
             Self::Check(args) => return check::run(args),
             Self::Explain(args) => explain::run(args)?,
