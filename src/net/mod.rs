@@ -26,5 +26,5 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The largest head of a request or a response, in either version of HTTP.
 pub const MAX_HEAD_BYTES: u32 = 96 * 1024;
-/// The most fields in an HTTP/1 head.
+/// The most fields in a head.
 pub const MAX_HEAD_FIELDS: usize = 256;

@@ -33,6 +33,8 @@ static FAILURES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 pub(super) enum Error {
     #[error("the request has {0}")]
     BadRequest(&'static str),
+    #[error("the request has too many header fields")]
+    TooManyFields,
     #[error("the path can be read in ways that select different routes")]
     AmbiguousPath,
     #[error("the request's body broke off")]
@@ -88,6 +90,7 @@ impl Error {
     fn classify(&self) -> (u16, &'static str, &'static str) {
         match self {
             Self::BadRequest(_) => (400, "http_request_error", "bad_request"),
+            Self::TooManyFields => (431, "http_request_error", "too_many_fields"),
             Self::AmbiguousPath => (400, "http_request_error", "ambiguous_path"),
             Self::ClientBody => (400, "http_request_error", "request_body"),
             Self::Connect => (405, "http_request_denied", "connect"),

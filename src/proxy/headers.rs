@@ -10,6 +10,7 @@ use hyper::upgrade::OnUpgrade;
 
 use super::error::Error;
 use super::exchange::Exchange;
+use crate::net::MAX_HEAD_FIELDS;
 
 pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(super) const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -105,6 +106,10 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
         let joined =
             HeaderValue::try_from(crumbs.join(&b"; "[..])).map_err(|_| Error::BadRequest("an invalid Cookie"))?;
         head.headers.insert(COOKIE, joined);
+    }
+    // hyper counts only HTTP/1's fields.
+    if head.headers.len() > MAX_HEAD_FIELDS {
+        return Err(Error::TooManyFields);
     }
     let Some(authority) = head.uri.authority() else {
         return match head.headers.get(HOST) {
