@@ -1,6 +1,7 @@
 //! The pods' side. A request's id decides both bodies, so each end can check what it gets.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -49,6 +50,8 @@ pub struct App {
     pub workload: &'static str,
     pub pod: PodNumber,
     pub ledger: Arc<Ledger>,
+    /// Once set, the pod answers no more, and counts the requests that are stuck in it.
+    pub stuck: Arc<OnceLock<AtomicUsize>>,
 }
 
 impl App {
@@ -67,6 +70,10 @@ impl App {
         };
         if body.to_bytes() != expected {
             self.ledger.record(id, Outcome::Corrupted("the pod got another body".to_owned()));
+        }
+        if let Some(stuck) = self.stuck.get() {
+            stuck.fetch_add(1, Ordering::Relaxed);
+            return std::future::pending().await;
         }
         if id % 50 == 0 {
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -123,8 +123,8 @@ impl Ledger {
 #[derive(Default)]
 pub struct Report {
     sent: usize,
-    pub succeeded: usize,
-    pub waited: usize,
+    succeeded: usize,
+    waited: usize,
     abandoned: usize,
     died_with_pod: usize,
     repeated: usize,
@@ -134,6 +134,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether the faults hit requests at all.
+    pub fn was_eventful(&self) -> bool {
+        self.waited > 0 && self.died_with_pod + self.repeated > 0 && self.succeeded > self.sent / 10 * 9
+    }
+
     pub fn is_clean(&self) -> bool {
         self.lost.is_empty() && self.duplicated.is_empty() && self.corrupted.is_empty()
     }

@@ -65,7 +65,7 @@ async fn run(cluster: &Cluster, requests: usize, rounds: usize) -> Vec<u64> {
     let report = ledger.report();
     eprintln!("seed {seed}, {:.0?}\n{report}", began.elapsed());
     assert!(report.is_clean(), "requests were lost, duplicated or corrupted");
-    assert!(report.succeeded >= requests * 9 / 10 && report.waited > 0, "the run proved too little");
+    assert!(report.was_eventful(), "the run proved too little");
     memory
 }
 

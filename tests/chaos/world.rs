@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -49,7 +50,7 @@ pub struct World<'c> {
     entrance: Arc<Entrance>,
     /// The first lives through the whole run.
     interceptors: Vec<Wakegate>,
-    pods: [Vec<(PodNumber, Pod)>; 2],
+    pods: [Vec<(App, Pod)>; 2],
     last_number: PodNumber,
     certificates: TempDir,
 }
@@ -106,10 +107,12 @@ impl<'c> World<'c> {
                 self.retire(old).await;
             }
             Event::KillPod(which) => {
-                let (number, pod) = self.pods[which].remove(0);
+                let (app, pod) = self.pods[which].remove(0);
+                let stuck = app.stuck.get_or_init(AtomicUsize::default);
+                eventually("requests to die with the pod", async || stuck.load(Ordering::Relaxed) >= 2).await;
                 let began = Instant::now();
                 pod.kill().await;
-                self.ledger.killed(WORKLOADS[which], number, began);
+                self.ledger.killed(app.workload, app.pod, began);
                 // Kubernetes takes a while to notice, and the dead pod stays ready until then.
                 sleep(Duration::from_millis(random.u64(50..400))).await;
                 self.add_pod(which, pod_address());
@@ -165,9 +168,14 @@ impl<'c> World<'c> {
 
     fn add_pod(&mut self, which: usize, address: SocketAddr) {
         self.last_number += 1;
-        let app = App { workload: WORKLOADS[which], pod: self.last_number, ledger: self.ledger.clone() };
+        let app = App {
+            workload: WORKLOADS[which],
+            pod: self.last_number,
+            ledger: self.ledger.clone(),
+            stuck: Arc::default(),
+        };
         let pod = Pod::builder().at(address).forgetful().max_streams(8);
-        self.pods[which].push((self.last_number, pod.serve(move |request| app.clone().answer(request))));
+        self.pods[which].push((app.clone(), pod.serve(move |request| app.clone().answer(request))));
     }
 
     async fn publish(&self, which: usize) {

@@ -162,7 +162,8 @@ impl Connection {
                 .map_err(io::Error::other)?;
             (Sender::Http2(sender, scheme), tokio::spawn(connection))
         } else {
-            let (sender, connection) = http1::Builder::new().max_headers(512).handshake(io).await.map_err(io::Error::other)?;
+            let (sender, connection) =
+                http1::Builder::new().max_headers(512).handshake(io).await.map_err(io::Error::other)?;
             let driver = tokio::spawn(connection.with_upgrades());
             (Sender::Http1(sender), driver)
         };

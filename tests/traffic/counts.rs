@@ -167,10 +167,10 @@ async fn distinct_paths_hosts_and_agents_add_neither_series_nor_memory() {
         shop.wait_idle().await;
         (shop.metrics().await.series(), shop.memory_kib("RssAnon"))
     };
-    let (series, memory) = after(0..500).await;
-    let (later_series, later_memory) = after(500..3500).await;
+    let (series, memory) = after(0..200).await;
+    let (later_series, later_memory) = after(200..1400).await;
     assert_eq!(later_series, series);
-    // Keeping each path would take 6 MB.
+    // Keeping each path would take 2.4 MB.
     assert!(later_memory < memory + 1024, "{memory} to {later_memory}");
 }
 

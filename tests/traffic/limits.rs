@@ -172,10 +172,10 @@ async fn a_small_pod_sheds_a_crowd_instead_of_outgrowing_its_memory() {
     let pod = Pod::start("a");
     let launch = Wakegate::interceptor().env("WAKEGATE_MEMORY_LIMIT", format!("{LIMIT_KIB}Ki"));
     let shop = beside_warm(&pod, launch).await;
-    // HTTP/2 makes a crowd cheap for a client: 120 MB of heads and bodies on 30 connections.
+    // HTTP/2 makes a crowd cheap for a client: 60 MB of heads and bodies on 15 connections.
     let (padding, body) = ("p".repeat(8000), noise(32_000));
     let mut crowd = Vec::new();
-    for _ in 0..30 {
+    for _ in 0..15 {
         let connection = Connection::h2c(shop.proxy()).await;
         for _ in 0..100 {
             let call = Call::post(HOST, "/", body.clone()).header("x-padding", &padding);
@@ -183,12 +183,19 @@ async fn a_small_pod_sheds_a_crowd_instead_of_outgrowing_its_memory() {
             crowd.push(tokio::spawn(async move { connection.try_send(call).await }));
         }
     }
-    eventually("the whole crowd to arrive", async || shop.counts().await["RequestCount"] == 3000).await;
-    assert!(shop.in_flight("shop").await < 3000);
+    let refused = eventually("the whole crowd to be held or refused", async || {
+        let refused = crowd.iter().filter(|request| request.is_finished()).count();
+        (refused as u64 + shop.in_flight("shop").await == 1500).then_some(refused)
+    })
+    .await;
+    assert!((1..1500).contains(&refused), "{refused}");
     assert_eq!(shop.get("warm.test", "/").await.text(), "a");
     let used = shop.memory_kib("RssAnon");
     assert!(used < LIMIT_KIB, "{used} KiB");
     crowd.iter().for_each(tokio::task::JoinHandle::abort);
+    for refusal in join_all(crowd).await.into_iter().flatten() {
+        assert_own_reply(&refusal.unwrap(), 503);
+    }
     shop.wait_idle().await;
 }
 

@@ -139,7 +139,7 @@ async fn head_204_and_304_have_no_body_and_leave_the_connection_usable() {
 async fn an_http10_client_gets_no_chunks_and_may_keep_alive_or_omit_the_host() {
     each_pairing(&[Wire::Http1], &Wire::ALL, async |rig| {
         let pod = rig.pod().serve(async |request| {
-            if request.uri() == "/sized" {
+            if request.uri().path() == "/sized" {
                 return respond(200, "sized");
             }
             let (sender, body) = body_channel();
