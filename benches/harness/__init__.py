@@ -1,0 +1,1 @@
+"""What the rows are built from: processes, load, peers, clusters and figures."""

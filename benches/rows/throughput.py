@@ -1,0 +1,112 @@
+"""Requests per CPU-second, side by side with nginx and HAProxy."""
+
+import http.client
+import ssl
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from statistics import median
+
+from harness import load, objects, peers, wakegate
+from harness.figures import Figure, Result, Target, at_least, at_most, interleave, median_of, ratios
+from harness.lab import Address, Lab
+from harness.load import HOST, Slice
+from harness.replay import Replay
+from harness.system import Failure, output, tool
+from harness.wakegate import Server
+from harness.work import DOWNLOAD, GRPC, GRPC_MESSAGE, HTTP2, NEW_CONNECTIONS, SMALL, TLS, UPLOAD, Protocol, Work
+
+OTHER_BUILD = "the other build"
+_EITHER = ("nginx", "HAProxy")
+
+
+def small(lab: Lab) -> Result:
+    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"], rounds=15)
+
+
+def download(lab: Lab) -> Result:
+    return _compare(lab, "1 MiB replies", DOWNLOAD, at_least(1.0, 1.25), ["nginx"])
+
+
+def upload(lab: Lab) -> Result:
+    return _compare(lab, "1 MiB uploads", UPLOAD, at_least(1.0, 1.25), ["nginx"])
+
+
+def http2(lab: Lab) -> Result:
+    return _compare(lab, "HTTP/2 in", HTTP2, at_least(1.0, 1.15), _EITHER)
+
+
+def grpc(lab: Lab) -> Result:
+    return _compare(lab, "gRPC through", GRPC, at_least(1.0, 1.15), _EITHER)
+
+
+def tls(lab: Lab) -> Result:
+    return _compare(lab, "TLS keep-alive", TLS, at_least(1.0, 1.15), _EITHER)
+
+
+def connect(lab: Lab) -> Result:
+    return _compare(lab, "A new connection per request", NEW_CONNECTIONS, at_least(1.0, 1.15), _EITHER)
+
+
+def efficiency(slices: Sequence[Slice]) -> list[float]:
+    return [each.per_cpu_second for each in slices]
+
+
+def describe(name: str, server: Server, slices: Sequence[Slice]) -> str:
+    return (
+        f"{name}: {median(efficiency(slices)):,.0f} requests per CPU-second,"
+        f" {median(each.requests / each.seconds for each in slices):,.0f} a second,"
+        f" p50 {median(each.p50_ms for each in slices):.2f} ms, p99 {median(each.p99_ms for each in slices):.2f} ms,"
+        f" peak {server.process.peak_memory():.1f} MiB"
+    )
+
+
+def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str], rounds: int = 7) -> Result:
+    pod = peers.grpc_backend(lab) if work.protocol is Protocol.GRPC else peers.backend(lab)
+    servers = _contenders(lab, work, pod)
+    for name, server in servers.items():
+        _check_forwarding(lab, name, server, work)
+    turns = {name: partial(load.closed_loop, lab, server, work) for name, server in servers.items()}
+    slices = interleave(lab.rounds(rounds), turns)
+
+    rival = OTHER_BUILD if lab.settings.against else max(rivals, key=lambda name: median(efficiency(slices[name])))
+    pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices[rival]))
+    figures = [median_of(label, pairs, "x", None if lab.settings.against else target, rival)]
+    if work.is_bulk:
+        peak = servers["wakegate"].process.peak_memory()
+        figures.append(Figure(f"{label}: peak memory for 64 streams", peak, "MiB", at_most(48)))
+    return Result(figures, [describe(name, server, slices[name]) for name, server in servers.items()])
+
+
+def _contenders(lab: Lab, work: Work, pod: Address) -> dict[str, Server]:
+    name = objects.app_name(0)
+    service = objects.service(name, "kubernetes.io/h2c" if work.protocol is Protocol.GRPC else "http")
+    cluster = Replay(lab, [service, objects.endpoints(name, pod), objects.route(name)])
+    settings = wakegate.tls_settings(lab) if work.protocol is Protocol.TLS else {}
+    start = partial(wakegate.interceptor, lab, cluster.kubeconfig, settings=settings)
+    if lab.settings.against:
+        return {"wakegate": start(), OTHER_BUILD: start(binary=lab.settings.against)}
+    # wakegate is in the middle, so that each of its slices is next to both of the others.
+    return {"nginx": peers.nginx(lab, work, pod), "wakegate": start(), "HAProxy": peers.haproxy(lab, work, pod)}
+
+
+def _check_forwarding(lab: Lab, name: str, server: Server, work: Work) -> None:
+    """Shows that each proxy does the same job, before it is timed."""
+    nghttp = [f"--header=:authority: {HOST}"]
+    url = f"http://{server.ip}:{wakegate.PLAIN_PORT}"
+    expected = f"{HOST} {HOST} {'https' if work.protocol is Protocol.TLS else 'http'} 10.244."
+    if work.protocol is Protocol.GRPC:
+        nghttp += [*load.GRPC_HEADERS, f"--data={lab.write('message', GRPC_MESSAGE)}", "--verbose"]
+        seen, expected = output(tool("nghttp"), *nghttp, url + work.path), "grpc-status: 0"
+    elif work.protocol is Protocol.HTTP2:
+        seen = output(tool("nghttp"), *nghttp, f"{url}/headers")
+    elif work.protocol is Protocol.TLS:
+        context = ssl.create_default_context(cafile=lab.certificate()[0])
+        context.check_hostname = False
+        with closing(http.client.HTTPSConnection(server.ip, wakegate.TLS_PORT, context=context)) as connection:
+            connection.request("GET", "/headers", headers={"Host": HOST})
+            seen = connection.getresponse().read().decode()
+    else:
+        seen = wakegate.get(server.plain, "/headers", HOST)[1].decode()
+    if expected not in seen:
+        raise Failure(f"expected {expected!r} through {name}, and got:\n{seen}")
