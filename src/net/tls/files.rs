@@ -93,7 +93,7 @@ impl Files {
         let by_name =
             identities().flat_map(|identity| identity.names().map(|name| (name.into(), identity.clone()))).collect();
         let chains = identities().flat_map(|identity| &identity.key().cert);
-        let roots = Roots::lenient(chains.chain(authorities.values().flatten()));
+        let roots = Roots::of_files(chains.chain(authorities.values().flatten()));
         Self { default, store, authorities, by_name, roots, stamps: listing.stamps }
     }
 }

@@ -10,7 +10,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Version};
 
 use super::Error;
 
@@ -130,14 +130,29 @@ impl Roots {
 
     /// Skips what cannot be parsed, as system bundles need.
     pub(super) fn lenient<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> Self {
-        let mut store = RootCertStore::empty();
-        let mut members: Box<[Digest]> = certificates
-            .into_iter()
-            .filter(|certificate| store.add(CertificateDer::from(certificate.as_ref())).is_ok())
-            .map(|certificate| digest([certificate]))
-            .collect();
+        Self::with_signers(certificates, |_| true)
+    }
+
+    /// One that is not a CA is trusted as itself only. webpki would let its key sign for any name.
+    pub(super) fn of_files<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> Self {
+        // Version 1 has no way to say that it is a CA.
+        Self::with_signers(certificates, |der| {
+            parse(der).is_some_and(|certificate| certificate.is_ca() || certificate.version() == X509Version::V1)
+        })
+    }
+
+    fn with_signers<'a>(
+        certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>,
+        may_sign: fn(&[u8]) -> bool,
+    ) -> Self {
+        let (mut store, mut members) = (RootCertStore::empty(), Vec::new());
+        for certificate in certificates {
+            if !may_sign(certificate) || store.add(CertificateDer::from(certificate.as_ref())).is_ok() {
+                members.push(digest([certificate]));
+            }
+        }
         members.sort_unstable();
-        Self(Arc::new(RootsInner { store: Arc::new(store), digest: digest(&members), members }))
+        Self(Arc::new(RootsInner { store: Arc::new(store), digest: digest(&members), members: members.into() }))
     }
 
     pub(super) fn store(&self) -> &Arc<RootCertStore> {

@@ -106,6 +106,17 @@ async fn a_trusted_self_signed_certificate_still_needs_its_name_and_dates() {
     }
 }
 
+#[tokio::test]
+async fn a_loaded_certificate_that_is_no_ca_is_trusted_but_cannot_sign() {
+    let leaf = Authority(CertifiedIssuer::self_signed(params("a.test"), KeyPair::generate().unwrap()).unwrap());
+    let mut forged = params("a.test");
+    forged.distinguished_name.push(DnType::OrganizationName, "forged");
+    for (identity, accepted) in [(leaf.itself(), true), (leaf.issue(&forged), false)] {
+        let host = HostTls { certificate: Some(identity), ..HostTls::default() };
+        assert_eq!(handshake(host, Roots::of_files([leaf.0.der()]), None).await.is_ok(), accepted);
+    }
+}
+
 #[test]
 fn pem_reads_as_people_save_it_and_errors_never_quote_a_key() {
     let authority = Authority::new("ca");
