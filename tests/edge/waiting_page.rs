@@ -16,10 +16,10 @@ fn navigation(method: &str, target: &str) -> Call {
 async fn a_browser_waits_on_the_page_and_goes_on_to_the_app() {
     let Some(mut browser) = Browser::start().await else { return };
     let pod = Pod::start("the app");
-    let (gate, manifests) = shop(&[], json!({"waitingPage": {"after": "300ms"}})).await;
+    let (gate, manifests) = shop(&[], json!({"waitingPage": {"after": "1s"}})).await;
 
-    for (wake, message) in [("first", "only take a moment"), ("second", "usually takes about")] {
-        let url = format!("http://shop.test:{}/{wake}?once=1#part", gate.proxy().port());
+    for (wake, fragment, message) in [("first", "", "only take a moment"), ("second", "#part", "usually takes about")] {
+        let url = format!("http://shop.test:{}/{wake}?once=1{fragment}", gate.proxy().port());
         let before = counted(&gate, "shop").await;
         browser.open(&url).await;
         browser.wait_for(&format!("document.body.innerText.includes('{message}')")).await;
@@ -46,12 +46,12 @@ async fn only_navigations_get_the_page_and_it_is_never_cached() {
     let held = others.map(|call| tokio::spawn(gate.send(call)));
     gate.wait_in_flight("shop", 3).await;
 
-    let target = "/%3Cscript%3E?q='onload=alert(1)";
+    let target = "/%3Cmarquee%3E?q='onload=alert(1)";
     let page = gate.send(navigation("GET", target)).await;
     assert_eq!((page.status, page.header("cache-control")), (503, Some("no-store")));
     assert!(page.header("retry-after").is_some() && page.header("proxy-status").is_some(), "{page:?}");
     assert_has(page.text(), "shop.test is starting");
-    for part in ["script", "alert", "http:", "https:", "{{"] {
+    for part in ["marquee", "alert", "http:", "https:", "{{"] {
         assert_lacks(page.text(), part);
     }
 
@@ -78,7 +78,7 @@ async fn a_config_map_replaces_the_page() {
         [("<p>Hold on, {{host}}", "<p>Hold on, shop.test"), ("<p>Gleich geht’s los", "<p>Gleich geht’s los")]
     {
         manifests.apply([page(template)]);
-        eventually(expected, async || gate.send(navigation("GET", "/")).await.text() == expected).await;
+        eventually(expected, async || gate.send(navigation("GET", "/")).await.text().starts_with(expected)).await;
     }
     assert_eq!(gate.send(navigation("GET", "/")).await.header("refresh"), Some("1"));
 }

@@ -1,6 +1,6 @@
 //! The page that a browser sees while its app starts.
 //!
-//! The page has no script. A `Refresh` header repeats the navigation, which is held like the first
+//! A `Refresh` header repeats the navigation, which is held like the first
 //! while the page stays on screen. So the app gets the request once, the moment that it is up.
 
 use std::time::Duration;
@@ -9,6 +9,16 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 
 const PAGE: &str = include_str!("page.html");
+
+/// Ends every page. Where the address has a fragment, browsers take `Refresh` for a jump within the page.
+const RELOAD_FRAGMENT: &str = concat!(
+    r##"<script>if(location.href.includes("#")){const t=setTimeout(()=>location.reload(),1500);"##,
+    r#"addEventListener("beforeunload",()=>clearTimeout(t))}</script>"#,
+);
+
+/// For the built-in page. The digest is that of the script above.
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+                              script-src 'sha256-bYnrloMC763YpDbvbtON6ABhSgJmSZmliH3Ln/wIu+s='";
 
 /// The bar stops here: the estimate is no promise.
 const MAX_PERCENT: u128 = 95;
@@ -68,7 +78,7 @@ pub fn render(template: Option<&[u8]>, host: &str, progress: Progress) -> Respon
         _ => None,
     });
 
-    let mut response = Response::new(Bytes::from(page));
+    let mut response = Response::new(Bytes::from(page + RELOAD_FRAGMENT));
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
@@ -77,8 +87,7 @@ pub fn render(template: Option<&[u8]>, host: &str, progress: Progress) -> Respon
     headers.insert(header::REFRESH, HeaderValue::from_static("1"));
     headers.insert(header::RETRY_AFTER, progress.remaining().map_or(1, whole_seconds).into());
     if template.is_none() {
-        let only_inline_style = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-        headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(only_inline_style));
+        headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_POLICY));
     }
     response
 }
@@ -127,7 +136,9 @@ mod tests {
 
     fn page(template: &str, host: &str, waited: u64, expected: Option<u64>) -> String {
         let progress = Progress { waited: Duration::from_secs(waited), expected: expected.map(Duration::from_secs) };
-        String::from_utf8(render(Some(template.as_bytes()), host, progress).into_body().into()).unwrap()
+        String::from_utf8(render(Some(template.as_bytes()), host, progress).into_body().into())
+            .unwrap()
+            .replace(RELOAD_FRAGMENT, "")
     }
 
     #[test]
