@@ -1,49 +1,85 @@
-//! The operator at 10,000 routes. Too slow for every run:
-//! `cargo test --release --test operator scale -- --ignored --nocapture`.
+//! The operator at 10,000 routes. Too heavy for every run:
+//! `cargo test --release --test operator scale:: -- --ignored --nocapture`.
 
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
 
 use crate::fixtures::*;
-use crate::support::{Wakegate, eventually_within, http_scaled_object, service, with_cluster};
+use crate::support::{Call, Cluster, Object, Wakegate, eventually_within, http_scaled_object, service, with_cluster};
 
-const ROUTES: u64 = 10_000;
+const ROUTES: usize = 10_000;
+/// How many of them the operator has yet to see for the first time.
+const NEW: usize = 200;
 const LIMIT_KIB: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_mins(30);
+const PATIENCE: Duration = Duration::from_mins(10);
+const MODEL: &str = "model-application";
 
 #[test]
 #[ignore = "takes minutes"]
-fn ten_thousand_routes_fit_in_64_mib_and_a_restart_writes_nothing() {
+fn ten_thousand_routes_fit_in_64_mib_and_only_new_ones_are_written() {
     with_cluster(async |cluster| {
         cluster.install_crds().await;
         install_keda(cluster).await;
-        let create = async |number| {
-            let name = format!("application-{number}");
-            cluster.apply([service(&name), http_scaled_object(&name)]).await;
-        };
-        stream::iter(0..ROUTES).for_each_concurrent(8, create).await;
-
-        let began = Instant::now();
+        let (route, headless) = (http_scaled_object(MODEL), service(MODEL).spec(json!({"clusterIP": "None"})));
+        cluster.apply([headless.clone(), route.clone()]).await;
+        let new = cluster.get(&route).await.unwrap();
         let first = operator(cluster).start().await;
-        eventually_within(PATIENCE, "every Event", async || writes(&first, "Event").await >= ROUTES).await;
-        until_idle(&first).await;
-        assert_eq!(writes(&first, "ScaledObject").await, ROUTES);
-        report("writing everything", began, &first);
+        let settled = until_condition(cluster, &route, "Ready", "True").await;
         drop(first);
 
-        let began = Instant::now();
-        let restarted = operator(cluster).start().await;
-        let synced = async || restarted.metrics().await.value("wakegate_operator_objects_not_ready", &[]).is_some();
-        eventually_within(PATIENCE, "the first lists", synced).await;
-        until_idle(&restarted).await;
-        assert_eq!(restarted.metrics().await.count("wakegate_operator_writes_total", &[]), 0);
-        report("a restart", began, &restarted);
+        let headless = cluster.get(&headless).await.unwrap();
+        let written = cluster.get(&scaled_object(MODEL)).await.unwrap();
+        cluster.stop_api_server();
+        copy(&headless, "services/specs", 0..ROUTES).await;
+        copy(&new, "http.keda.sh/httpscaledobjects", 0..NEW).await;
+        copy(&settled, "http.keda.sh/httpscaledobjects", NEW..ROUTES).await;
+        copy(&written, "keda.sh/scaledobjects", NEW..ROUTES).await;
+        cluster.start_api_server().await;
+        assert!(has_last(cluster).await);
+
+        let running = operator(cluster).start().await;
+        until_done(&running).await;
+        let [peak, anonymous] = ["VmHWM", "RssAnon"].map(|field| running.memory_kib(field));
+        eprintln!("{ROUTES} routes: peak {peak} KiB resident; now {anonymous} KiB anonymous");
+        for kind in ["ScaledObject", "HTTPScaledObject", "Event"] {
+            assert_eq!(writes(&running, kind).await, NEW as u64, "{kind}");
+        }
+        assert!(peak < LIMIT_KIB);
     });
 }
 
-fn report(phase: &str, began: Instant, operator: &Wakegate) {
-    let [peak, heap] = ["VmHWM", "RssAnon"].map(|field| operator.memory_kib(field));
-    eprintln!("{phase}: {:.0?}, peak {peak} KiB, now {heap} KiB anonymous", began.elapsed());
-    assert!(peak < LIMIT_KIB);
+fn name(number: usize) -> String {
+    format!("application-{number}")
+}
+
+async fn has_last(cluster: &Cluster) -> bool {
+    let last = name(ROUTES - 1);
+    cluster.get(&service(&last)).await.is_some() && cluster.get(&scaled_object(&last)).await.is_some()
+}
+
+async fn until_done(operator: &Wakegate) {
+    eventually_within(PATIENCE, "the new routes", async || {
+        let pending = operator.metrics().await.count("wakegate_operator_pending_objects", &[]);
+        pending == 0 && writes(operator, "Event").await >= NEW as u64
+    })
+    .await;
+}
+
+/// Puts renamed copies straight into the test cluster's etcd, far sooner than the API would take them.
+async fn copy(model: &Value, resource: &str, numbers: Range<usize>) {
+    let model = model.clone().with(json!({"metadata": {"resourceVersion": null}})).to_string();
+    let put = |number: &usize| {
+        let key = STANDARD.encode(format!("/registry/{resource}/default/{}", name(*number)));
+        json!({"requestPut": {"key": key, "value": STANDARD.encode(model.replace(MODEL, &name(*number)))}})
+    };
+    for batch in numbers.collect::<Vec<_>>().chunks(100) {
+        let transaction = json!({"success": batch.iter().map(put).collect::<Value>()});
+        let call = Call::post("localhost", "/v3/kv/txn", transaction.to_string());
+        let reply = call.send(([127, 0, 0, 1], 2379).into()).await;
+        assert_eq!(reply.status, 200, "{}", reply.text());
+    }
 }
