@@ -6,41 +6,47 @@ use super::{
     shared::{BindArgs, LogArgs, MetricsArgs, OtelArgs, SourceArgs},
     values,
 };
-use crate::{app, scaler, telemetry::log::Encoder};
+use crate::{app, scaler, source::Key, telemetry::log::Encoder};
 
 /// Serve the interceptors' counts to KEDA as an external scaler
 #[derive(clap::Args)]
 pub struct Args {
     /// Port of the gRPC service that KEDA calls
-    #[arg(long, env = "KEDA_HTTP_SCALER_PORT", default_value_t = 8080)]
+    #[arg(long, env = "KEDA_HTTP_SCALER_PORT", value_name = "PORT", default_value_t = 8080)]
     scaler_port: u16,
 
     /// Namespace of the interceptors' admin Service
-    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", value_name = "NAMESPACE", value_parser = values::namespace)]
+    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(value_parser = values::namespace)]
     scaler_target_admin_namespace: String,
 
     /// Name of the interceptors' admin Service
-    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", value_name = "NAME", value_parser = service_name)]
+    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", value_name = "NAME")]
+    #[arg(value_parser = service_name)]
     scaler_target_admin_service: String,
 
     /// The interceptors' admin port [default: the EndpointSlice's only port, or the one named admin]
-    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_PORT")]
+    #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", value_name = "PORT")]
     scaler_target_admin_port: Option<u16>,
 
     /// How often to poll an interceptor that cannot push its counts
-    #[arg(long, env = "KEDA_HTTP_QUEUE_TICK_DURATION", default_value = "500ms", value_parser = values::positive_duration)]
+    #[arg(long, env = "KEDA_HTTP_QUEUE_TICK_DURATION", value_name = "DURATION")]
+    #[arg(default_value = "500ms", value_parser = values::positive_duration)]
     queue_tick_duration: Duration,
 
     /// How long the last counts of a silent interceptor stand
-    #[arg(long, env = "WAKEGATE_STALE_AFTER", default_value = "10s", value_parser = values::positive_duration)]
+    #[arg(long, env = "WAKEGATE_STALE_AFTER", value_name = "DURATION")]
+    #[arg(default_value = "10s", value_parser = values::positive_duration)]
     stale_after: Duration,
 
     /// How long IsActive stays true after a request; keep it above KEDA's pollingInterval
-    #[arg(long, env = "WAKEGATE_ACTIVITY_MEMORY", default_value = "40s", value_parser = values::positive_duration)]
+    #[arg(long, env = "WAKEGATE_ACTIVITY_MEMORY", value_name = "DURATION")]
+    #[arg(default_value = "40s", value_parser = values::positive_duration)]
     activity_memory: Duration,
 
     /// How long to go on answering, unready, after SIGTERM
-    #[arg(long, env = "KEDA_HTTP_SHUTDOWN_DELAY", default_value = "2s", value_parser = values::duration)]
+    #[arg(long, env = "KEDA_HTTP_SHUTDOWN_DELAY", value_name = "DURATION")]
+    #[arg(default_value = "2s", value_parser = values::duration)]
     shutdown_delay: Duration,
 
     /// PEM certificate that turns TLS on for the gRPC port
@@ -94,7 +100,7 @@ pub fn run(args: Args) -> app::Result {
             stale_after: args.stale_after,
             activity_memory: args.activity_memory,
         },
-        admin_service: crate::source::Key::new(&args.scaler_target_admin_namespace, &args.scaler_target_admin_service),
+        admin_service: Key::new(&args.scaler_target_admin_namespace, &args.scaler_target_admin_service),
         source: args.source.selection(),
         bind_address: args.bind.bind_address,
         port: args.scaler_port,

@@ -40,6 +40,8 @@ use tracker::{FLEET, Refusal, ReplicaId, Tracker, Update};
 const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     /// `None` takes the port from the admin Service's EndpointSlices.

@@ -1,8 +1,18 @@
 //! The gRPC listener: the scaler's service, health and reflection.
 
-use std::{error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use hyper::server::conn::http2;
+use hyper::{
+    server::conn::http2,
+    service::{Service as _, service_fn},
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -18,7 +28,7 @@ use tonic_health::{pb::health_server::HealthServer, server::HealthService};
 use tracing::{debug, warn};
 
 use super::{
-    Scaler, ServerTls,
+    Failure, Scaler, ServerTls,
     proto::{DESCRIPTORS, ExternalScalerServer},
     service::Service,
 };
@@ -30,7 +40,7 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 /// A trigger's metadata may hold a certificate, but nothing near this.
 const MAX_MESSAGE: usize = 256 * 1024;
 const MAX_CONNECTIONS: usize = 512;
-/// For a client's first bytes, and again for its TLS handshake.
+/// For a TLS handshake, and again for the first call, so that stalled clients cannot keep KEDA out.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// KEDA sends no pings, so these are what frees the streams of one whose node has vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -46,7 +56,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(scaler: Arc<Scaler>, tls: Option<ServerTls>) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    pub fn new(scaler: Arc<Scaler>, tls: Option<ServerTls>) -> Result<Self, Failure> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -95,22 +105,24 @@ impl Server {
         let _ = timeout(CLOSE_TIMEOUT, connections.wait()).await;
     }
 
-    async fn greet(&self, socket: TcpStream) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn greet(&self, socket: TcpStream) -> Result<(), Failure> {
         socket.set_nodelay(true)?;
-        timeout(GREETING_TIMEOUT, socket.readable()).await??;
         match &self.tls {
-            Some(tls) => {
-                let stream = timeout(GREETING_TIMEOUT, tls.accept(socket)).await??;
-                Ok(self.converse(stream).await?)
-            }
-            None => Ok(self.converse(socket).await?),
+            Some(tls) => self.converse(timeout(GREETING_TIMEOUT, tls.accept(socket)).await??).await,
+            None => self.converse(socket).await,
         }
     }
 
-    async fn converse<Io>(&self, io: Io) -> hyper::Result<()>
+    async fn converse<Io>(&self, io: Io) -> Result<(), Failure>
     where
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        let called = AtomicBool::new(false);
+        let routes = TowerToHyperService::new(self.routes.clone());
+        let service = service_fn(|request| {
+            called.store(true, Ordering::Relaxed);
+            routes.call(request)
+        });
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .max_concurrent_streams(MAX_STREAMS)
@@ -118,12 +130,18 @@ impl Server {
             // KEDA cancels a stream whenever its ScaledObject changes, and many may at once.
             .max_pending_accept_reset_streams(16 * 1024)
             .keep_alive_interval(PING_INTERVAL)
-            .serve_connection(TokioIo::new(io), TowerToHyperService::new(self.routes.clone()));
+            .serve_connection(TokioIo::new(io), service);
+        let mute = async {
+            tokio::time::sleep(GREETING_TIMEOUT).await;
+            !called.load(Ordering::Relaxed)
+        };
         let mut connection = pin!(connection);
         tokio::select! {
-            ended = &mut connection => return ended,
+            biased;
+            ended = &mut connection => return Ok(ended?),
+            true = mute => return Err("the client made no call".into()),
             () = self.closing.cancelled() => connection.as_mut().graceful_shutdown(),
         }
-        connection.await
+        Ok(connection.await?)
     }
 }

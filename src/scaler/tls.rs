@@ -1,7 +1,6 @@
 //! Optional TLS for the gRPC port, from files that may be replaced while it runs.
 
 use std::{
-    error::Error,
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -10,10 +9,10 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::Failure;
 use crate::net::tls::{self, Acceptor, ClientAuth, DefaultPair, HostTls, Hosts, Roots, Tls};
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug, Clone)]
 pub struct TlsFiles {
@@ -27,7 +26,7 @@ pub struct ServerTls {
     acceptor: Acceptor,
     hosts: Arc<ArcSwap<Hosts>>,
     client_ca: Option<PathBuf>,
-    _watch: tokio_util::task::AbortOnDropHandle<()>,
+    _watch: AbortOnDropHandle<()>,
 }
 
 impl ServerTls {
@@ -43,7 +42,7 @@ impl ServerTls {
             acceptor: tls.acceptor(hosts.clone())?,
             hosts,
             client_ca: files.client_ca,
-            _watch: tokio_util::task::AbortOnDropHandle::new(tokio::spawn(tls.watch())),
+            _watch: AbortOnDropHandle::new(tokio::spawn(tls.watch())),
         })
     }
 

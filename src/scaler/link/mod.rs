@@ -14,15 +14,13 @@ use tokio::{net::TcpStream, sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
-use super::{Scaler, metrics::METRICS, tracker::ReplicaId, wire};
+use super::{Failure, Scaler, metrics::METRICS, tracker::ReplicaId, wire};
 
 /// For a dial, a whole poll, or the next bytes of a stream: three missed heartbeats.
 const DEADLINE: Duration = wire::HEARTBEAT.saturating_mul(3);
 const FIRST_REDIAL: Duration = Duration::from_millis(25);
 const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
 const READ_BUFFER: usize = 64 * 1024;
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Link {
     scaler: Arc<Scaler>,

@@ -1,0 +1,16 @@
+//! `wakegate scaler`, called as KEDA calls it.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod activity;
+mod cluster;
+mod demo;
+mod fakes;
+mod keda;
+mod listener;
+mod polled;
+mod replicas;
+mod setup;
+mod triggers;
+mod wire;
