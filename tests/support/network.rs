@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs, thread};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 use super::tools::{Tool, cannot_run};
@@ -29,6 +30,9 @@ pub fn pod_address() -> SocketAddr {
     static NEXT: AtomicU32 = AtomicU32::new(2);
     // Holding the port on 127.0.0.1 keeps other test processes and wildcard listeners off it.
     static PORT: LazyLock<Socket> = LazyLock::new(|| {
+        // Crowds need more descriptors than the usual soft limit.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         socket.bind(&any_port.into()).unwrap();

@@ -122,11 +122,9 @@ async fn each_way_of_setting_a_deadline_ends_the_wait_with_504() {
 #[tokio::test]
 async fn the_wait_for_a_pod_is_not_charged_to_the_response_header_timeout() {
     let pod = Pod::start("a");
-    let mut objects = shop(&[], json!({"timeouts": {"responseHeader": "2s"}}));
-    objects.push(route("clock").spec(json!({"timeouts": {"readiness": "2100ms"}})));
-    let shop = Shop::with_objects(objects).await;
+    let shop = Shop::with_route(&[], json!({"timeouts": {"responseHeader": "2s"}})).await;
     let held = shop.begin(Call::get(HOST, "/")).await;
-    assert_eq!(shop.get("clock.test", "/").await.status, 504);
+    shop.let_time_pass("2100ms").await;
     shop.scale(&[pod.address()]).await;
     assert_eq!(held.await.unwrap().text(), "a");
 }

@@ -1,17 +1,24 @@
 //! Pods that refuse, die, stall or talk nonsense.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
+use h2::Reason;
+use h2::server::SendResponse;
 use http::Response;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::rig::{Wire, each_pairing};
+use crate::rig::{Rig, Wire, each_pairing};
 use crate::shop::{COLD_START, HOST, Shop, assert_own_reply};
 use crate::support::{
-    Call, Connection, Pod, Reply, body_channel, eventually, next_data, noise, pod_address, read_head, respond,
+    Call, Connection, Object, Pod, Reply, body_channel, eventually, eventually_within, full, next_data, noise,
+    pod_address, read_head, respond, route,
 };
 
 const OK: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
@@ -77,7 +84,7 @@ async fn a_pod_that_never_completes_a_dial_is_given_up_for_another() {
     let (deaf, socket) = (pod_address(), tokio::net::TcpSocket::new_v4().unwrap());
     socket.bind(deaf).unwrap();
     let _listener = socket.listen(0).unwrap();
-    let _filler = tokio::net::TcpStream::connect(deaf).await.unwrap();
+    let _filler = TcpStream::connect(deaf).await.unwrap();
 
     let pod = Pod::start("a");
     let shop = Shop::with_env(&[deaf], &[("KEDA_HTTP_CONNECT_TIMEOUT", "100ms")]).await;
@@ -96,7 +103,7 @@ async fn when_a_reused_connection_dies_a_get_is_retried_and_a_post_is_not() {
     for (case, (method, body, status, deliveries)) in cases.into_iter().enumerate() {
         assert_eq!(shop.visit("/warm").await.text(), "ok");
         shop.wait_idle().await;
-        let call = Call::new(method, HOST, &format!("/{case}")).body(crate::support::full(body));
+        let call = Call::new(method, HOST, &format!("/{case}")).body(full(body));
         assert_eq!(shop.send(call).await.status, status, "{method}");
         assert_eq!(times_seen(&format!("{method} /{case} HTTP/1.1")), deliveries);
     }
@@ -149,6 +156,7 @@ async fn a_request_already_written_to_a_pod_that_dies_gets_502() {
 async fn a_removed_pod_finishes_its_requests_and_then_loses_its_connections() {
     each_pairing(&[Wire::Http1], &Wire::PLAIN, async |rig| {
         let shop = &rig.shop;
+        let before_they_expire = Duration::from_secs(30);
         let (old, new) = (Pod::start("old"), Pod::start("new"));
         shop.scale(&[old.address()]).await;
         let running = shop.begin(Call::get(HOST, "/wait")).await;
@@ -157,11 +165,12 @@ async fn a_removed_pod_finishes_its_requests_and_then_loses_its_connections() {
             assert_eq!(shop.visit("/").await.text(), "old");
         }
         shop.scale(&[new.address()]).await;
-        eventually("idle connections to close", async || old.open_connections() == 1).await;
+        eventually_within(before_they_expire, "idle connections to close", async || old.open_connections() == 1).await;
         assert_eq!(shop.visit("/").await.text(), "new");
         old.release();
         assert_eq!(running.await.unwrap().text(), "old");
-        eventually("the last connection to close", async || old.open_connections() == 0).await;
+        eventually_within(before_they_expire, "the last connection to close", async || old.open_connections() == 0)
+            .await;
     })
     .await;
 }
@@ -293,4 +302,68 @@ async fn a_slow_upload_is_not_charged_to_the_response_header_timeout() {
     assert_eq!(shop.visit("/wait").await.status, 504);
     drop(sender);
     assert_eq!(upload.await.unwrap().text(), "a");
+}
+
+#[tokio::test]
+async fn the_request_timeout_also_ends_a_response_that_its_client_does_not_read() {
+    each_pairing(&Wire::PLAIN, &Wire::PLAIN, async |rig| {
+        let pod = Pod::serve(async |_| {
+            let (sender, body) = body_channel();
+            let piece = noise(1 << 18);
+            tokio::spawn(async move { while sender.send(piece.clone()).await {} });
+            Response::new(body)
+        });
+        rig.shop.manifests.apply([route("shop").spec(json!({"timeouts": {"request": "3s"}}))]);
+        rig.shop.scale(&[pod.address()]).await;
+        let unread = rig.connect().await.open(Call::get(HOST, "/")).await.unwrap();
+        assert_eq!(unread.status(), 200);
+        rig.shop.wait_idle().await;
+    })
+    .await;
+}
+
+/// An h2c pod that reads each request whole. It treats the first as `first` says, and echoes the others.
+fn h2c_pod(
+    first: fn(&mut h2::server::Connection<TcpStream, Bytes>, &mut SendResponse<Bytes>),
+) -> (Pod, Arc<AtomicUsize>) {
+    let read = Arc::new(AtomicUsize::new(0));
+    let count = read.clone();
+    let pod = Pod::raw(move |stream| {
+        let count = count.clone();
+        async move {
+            let mut connection = h2::server::handshake(stream).await.unwrap();
+            while let Some(Ok((mut request, mut reply))) = connection.accept().await {
+                let body = tokio::select! {
+                    biased;
+                    body = request.body_mut().data() => body.unwrap().unwrap(),
+                    _ = connection.accept() => request.body_mut().data().await.unwrap().unwrap(),
+                };
+                if count.fetch_add(1, Ordering::SeqCst) == 0 {
+                    first(&mut connection, &mut reply);
+                } else {
+                    reply.send_response(Response::new(()), false).unwrap().send_data(body, true).unwrap();
+                }
+            }
+        }
+    });
+    (pod, read)
+}
+
+#[tokio::test]
+async fn an_http2_post_is_sent_again_only_if_the_backend_disowned_it() {
+    let rig = Rig::start(Wire::Http1, Wire::H2c).await;
+    for ((pod, read), status, deliveries) in [
+        (h2c_pod(|_, reply| reply.send_reset(Reason::REFUSED_STREAM)), 200, 2),
+        (h2c_pod(|_, reply| reply.send_reset(Reason::INTERNAL_ERROR)), 502, 1),
+        (h2c_pod(|_, reply| reply.send_reset(Reason::NO_ERROR)), 502, 1),
+        // These GOAWAYs count the stream as begun.
+        (h2c_pod(|connection, _| connection.abrupt_shutdown(Reason::NO_ERROR)), 502, 1),
+        (h2c_pod(|connection, _| connection.abrupt_shutdown(Reason::INTERNAL_ERROR)), 502, 1),
+    ] {
+        rig.shop.scale(&[pod.address()]).await;
+        let reply = rig.shop.send(Call::post(HOST, "/", "x")).await;
+        assert_eq!((reply.status, read.load(Ordering::SeqCst)), (status, deliveries), "{reply:?}");
+        assert!(status != 200 || reply.text() == "x");
+    }
+    rig.shop.wait_idle().await;
 }

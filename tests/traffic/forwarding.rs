@@ -1,13 +1,15 @@
 //! Where a request goes, and what it looks like when it gets there.
 
+use std::time::Duration;
+
 use http::Response;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::shop::{COLD_START, HOST, Shop, assert_own_reply, shop};
 use crate::support::{
-    Call, Connection, Object, Pod, RawClient, Wakegate, add_host, endpoint_slice, external_name, full, isolated,
-    pod_address, read_head, route, service,
+    Call, Connection, Object, Pod, RawClient, Wakegate, add_host, endpoint_slice, eventually_within, external_name,
+    full, isolated, pod_address, read_head, route, service,
 };
 
 #[tokio::test]
@@ -213,6 +215,10 @@ fn services_are_reached_by_name_when_pods_are_not_to_be_dialled() {
         indirect.scale(&[pod.address()]).await;
         assert_eq!(held.await.unwrap().text(), "service");
         assert_eq!(through_service.last_request().host, HOST);
+        // They lead to a pod that is gone, which may not even send a reset.
+        indirect.scale(&[]).await;
+        let closed = async || through_service.open_connections() == 0;
+        eventually_within(Duration::from_secs(30), "connections through the Service to close", closed).await;
 
         let direct = Shop::with_objects(objects).await;
         assert_eq!(direct.get("far.test", "/").await.text(), "external");

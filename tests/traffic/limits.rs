@@ -1,21 +1,14 @@
 //! Past each limit a client is turned away at once, and others are unharmed.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
-
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use http::{Request, Response};
-use serde_json::json;
 use tokio::net::TcpStream;
 
 use crate::rig::{Wire, each_pairing};
-use crate::shop::{HOST, Shop, assert_own_reply, shop};
-use crate::support::{
-    Call, Connection, Pod, RawClient, Wakegate, body_channel, eventually, fetch, full, next_data, noise, workload,
-};
+use crate::shop::{HOST, Shop, assert_own_reply};
+use crate::support::{Call, Connection, Pod, RawClient, Wakegate, eventually, fetch, full, workload};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n";
 
@@ -23,12 +16,6 @@ fn with_fields(count: usize, size: usize) -> Call {
     let value = "v".repeat(size);
     let add = |call: Call, n| call.header(&format!("x-{n}"), &value);
     (0..count).fold(Call::get(HOST, "/"), add)
-}
-
-/// The cold `shop`, beside a workload `warm` on `pod`.
-async fn beside_warm(pod: &Pod, launch: crate::support::Launch) -> Shop {
-    let objects = [shop(&[], json!({})), workload("warm", &[pod.address()])];
-    Shop::launch(launch, objects.concat()).await
 }
 
 #[tokio::test]
@@ -146,7 +133,7 @@ async fn connections_past_the_limit_get_503_until_one_closes() {
 async fn a_crowd_on_one_cold_route_starves_neither_warm_routes_nor_another_wake() {
     let pod = Pod::start("a");
     let launch = Wakegate::interceptor().env("WAKEGATE_MAX_HELD_REQUESTS", "20");
-    let shop = beside_warm(&pod, launch).await;
+    let shop = Shop::beside_warm(&pod, launch).await;
     shop.apply(workload("cart", &[])).await;
     let mut crowd: FuturesUnordered<_> = (0..60).map(|_| tokio::spawn(shop.visit("/"))).collect();
     for _ in 0..40 {
@@ -167,45 +154,12 @@ async fn a_crowd_on_one_cold_route_starves_neither_warm_routes_nor_another_wake(
 }
 
 #[tokio::test]
-async fn a_small_pod_sheds_a_crowd_instead_of_outgrowing_its_memory() {
-    const LIMIT_KIB: u64 = 24 << 10;
-    let pod = Pod::start("a");
-    let launch = Wakegate::interceptor().env("WAKEGATE_MEMORY_LIMIT", format!("{LIMIT_KIB}Ki"));
-    let shop = beside_warm(&pod, launch).await;
-    // HTTP/2 makes a crowd cheap for a client: 60 MB of heads and bodies on 15 connections.
-    let (padding, body) = ("p".repeat(8000), noise(32_000));
-    let mut crowd = Vec::new();
-    for _ in 0..15 {
-        let connection = Connection::h2c(shop.proxy()).await;
-        for _ in 0..100 {
-            let call = Call::post(HOST, "/", body.clone()).header("x-padding", &padding);
-            let mut connection = connection.share();
-            crowd.push(tokio::spawn(async move { connection.try_send(call).await }));
-        }
-    }
-    let refused = eventually("the whole crowd to be held or refused", async || {
-        let refused = crowd.iter().filter(|request| request.is_finished()).count();
-        (refused as u64 + shop.in_flight("shop").await == 1500).then_some(refused)
-    })
-    .await;
-    assert!((1..1500).contains(&refused), "{refused}");
-    assert_eq!(shop.get("warm.test", "/").await.text(), "a");
-    let used = shop.memory_kib("RssAnon");
-    assert!(used < LIMIT_KIB, "{used} KiB");
-    crowd.iter().for_each(tokio::task::JoinHandle::abort);
-    for refusal in join_all(crowd).await.into_iter().flatten() {
-        assert_own_reply(&refusal.unwrap(), 503);
-    }
-    shop.wait_idle().await;
-}
-
-#[tokio::test]
 async fn the_open_file_limit_bounds_a_crowd_and_leaves_room_to_serve_it() {
     let pod = Pod::start("a");
-    let shop = beside_warm(&pod, Wakegate::interceptor().open_files(256)).await;
+    let shop = Shop::beside_warm(&pod, Wakegate::interceptor().open_files(256)).await;
     let mut crowd = Vec::new();
     for arrived in 1..=300 {
-        crowd.push(RawClient::send(shop.proxy(), GET.replace("\r\n\r\n", CLOSE)).await);
+        crowd.push(RawClient::send(shop.proxy(), GET.replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n")).await);
         if arrived % 20 == 0 {
             assert_eq!(shop.get("warm.test", "/").await.text(), "a");
         }
@@ -217,13 +171,11 @@ async fn the_open_file_limit_bounds_a_crowd_and_leaves_room_to_serve_it() {
     shop.wait_idle().await;
 }
 
-const CLOSE: &str = "\r\nConnection: close\r\n\r\n";
-
 #[tokio::test]
 async fn running_out_of_descriptors_does_not_end_the_accept_loop() {
     let pod = Pod::start("a");
     let launch = Wakegate::interceptor().open_files(64);
-    let shop = beside_warm(&pod, launch.env("WAKEGATE_MAX_CONNECTIONS", "1000")).await;
+    let shop = Shop::beside_warm(&pod, launch.env("WAKEGATE_MAX_CONNECTIONS", "1000")).await;
     let crowd = join_all((0..100).map(|_| RawClient::connect(shop.proxy()))).await;
     eventually("every descriptor to be taken", async || shop.open_files() >= 63).await;
     drop(crowd);
@@ -233,7 +185,7 @@ async fn running_out_of_descriptors_does_not_end_the_accept_loop() {
 #[tokio::test]
 async fn http2_streams_are_bounded_and_a_storm_of_resets_leaves_nothing_behind() {
     let pod = Pod::start("a");
-    let shop = beside_warm(&pod, Wakegate::interceptor()).await;
+    let shop = Shop::beside_warm(&pod, Wakegate::interceptor()).await;
     let stream = TcpStream::connect(shop.proxy()).await.unwrap();
     let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
     let connection = tokio::spawn(connection);
@@ -258,40 +210,22 @@ async fn http2_streams_are_bounded_and_a_storm_of_resets_leaves_nothing_behind()
 }
 
 #[tokio::test]
-async fn a_slow_reader_slows_the_pod_and_not_the_proxys_memory() {
-    each_pairing(&Wire::PLAIN, &Wire::PLAIN, async |rig| {
-        const TOTAL: usize = 128 << 20;
-        let sent = Arc::new(AtomicUsize::new(0));
-        let progress = sent.clone();
-        let pod = rig.pod().serve(move |_| {
-            let (progress, (sender, body)) = (progress.clone(), body_channel());
-            tokio::spawn(async move {
-                let piece = noise(1 << 18);
-                while progress.load(Ordering::SeqCst) < TOTAL && sender.send(piece.clone()).await {
-                    progress.fetch_add(piece.len(), Ordering::SeqCst);
-                }
-            });
-            async move { Response::new(body) }
-        });
-        rig.shop.scale(&[pod.address()]).await;
-        let before = rig.shop.memory_kib("RssAnon");
-        let mut client = rig.connect().await;
-        let mut response = client.open(Call::get(HOST, "/")).await.unwrap();
-
-        let stalled_at = eventually("the pod to stall", async || {
-            let earlier = sent.load(Ordering::SeqCst);
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            (earlier > 0 && sent.load(Ordering::SeqCst) == earlier).then_some(earlier)
-        })
-        .await;
-        assert!(stalled_at < TOTAL / 2, "{stalled_at} bytes went unread");
-        let grown = rig.shop.memory_kib("RssAnon").saturating_sub(before);
-        assert!(grown < 8 << 10, "{grown} KiB");
-
-        let mut read = 0;
-        while read <= stalled_at + (1 << 20) {
-            read += next_data(response.body_mut()).await.unwrap().len();
-        }
-    })
-    .await;
+async fn pauses_in_a_head_in_a_body_and_between_requests_do_no_harm() {
+    let pod = Pod::start("a");
+    let shop = Shop::start(&[pod.address()]).await;
+    let post = "POST /echo HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 4\r\n\r\nbody";
+    let mut paused = Vec::new();
+    for at in [0, 1, 5, 21, 22, post.len() - 5, post.len() - 4, post.len() - 2] {
+        let mut client = RawClient::send(shop.proxy(), post).await;
+        client.read_until("body").await;
+        client.write(&post[..at]).await;
+        paused.push((client, &post[at..]));
+    }
+    // Long enough for the proxy to take back the buffers of a quiet connection.
+    shop.let_time_pass("2500ms").await;
+    for (mut client, rest) in paused {
+        client.write(rest).await;
+        assert_eq!(client.read_status().await, 200, "{rest:?}");
+        client.read_until("body").await;
+    }
 }

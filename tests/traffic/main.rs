@@ -13,6 +13,7 @@ mod framing;
 mod grpc;
 mod limits;
 mod matching;
+mod memory;
 mod outside_clients;
 mod protocols;
 mod rig;

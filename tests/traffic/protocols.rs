@@ -4,12 +4,14 @@ use futures_util::future::join_all;
 use http::{HeaderMap, Response};
 use http_body_util::BodyExt;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use crate::rig::{Rig, Wire, each_pairing};
 use crate::shop::{COLD_START, HOST, Shop, assert_own_reply};
 use crate::support::{
-    Call, Connection, Object, Pod, RawClient, Reply, body_channel, full, next_data, noise, respond, service,
+    Call, Connection, Object, Pod, RawClient, Reply, Wakegate, body_channel, full, next_data, noise, read_head,
+    respond, service,
 };
 
 fn checksum() -> HeaderMap {
@@ -250,4 +252,56 @@ async fn a_backend_certificate_for_another_name_is_refused() {
     assert_own_reply(&rig.connect().await.send(Call::get(HOST, "/")).await, 502);
     assert!(pod.requests().is_empty());
     rig.shop.wait_idle().await;
+}
+
+#[tokio::test]
+async fn interim_responses_do_not_pass_for_the_final_one() {
+    let pod = Pod::raw(async |mut stream| {
+        while read_head(&mut stream).await.is_some() {
+            let replies = "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n\
+                           HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nfinal";
+            stream.write_all(replies.as_bytes()).await.unwrap();
+        }
+    });
+    let shop = Shop::start(&[pod.address()]).await;
+    for http2 in [false, true] {
+        let reply = Connection::plain(shop.proxy(), http2).await.unwrap().send(Call::get(HOST, "/")).await;
+        assert_eq!((reply.status, reply.text()), (200, "final"));
+    }
+}
+
+#[tokio::test]
+async fn unusual_target_forms_reach_either_kind_of_backend() {
+    each_pairing(&[Wire::Http1], &Wire::PLAIN, async |rig| {
+        let pod = Pod::start("a");
+        rig.shop.scale(&[pod.address()]).await;
+        for (line, target) in [
+            ("OPTIONS *", "*"),
+            ("GET http://shop.test", "/"),
+            ("GET http://shop.test?q=1", "/?q=1"),
+            ("GET HTTPS://SHOP.test:443/a", "/a"),
+            ("GET //other.test/a", "//other.test/a"),
+            ("GET /caf\u{e9}?q=\u{e9}", "/caf\u{e9}?q=\u{e9}"),
+        ] {
+            let mut client = RawClient::send(rig.address(), format!("{line} HTTP/1.1\r\nHost: {HOST}\r\n\r\n")).await;
+            assert_eq!(client.read_status().await, 200, "{line}");
+            assert_eq!(pod.last_request().target, target);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn held_uploads_do_not_stall_other_streams_of_their_connection() {
+    let pod = Pod::start("a");
+    let shop = Shop::beside_warm(&pod, Wakegate::interceptor()).await;
+    let mut client = Connection::h2c(shop.proxy()).await;
+    let body = noise(1 << 20);
+    let upload = |host| Call::post(host, "/echo", body.clone());
+    for _ in 0..8 {
+        let (mut stream, call) = (client.share(), upload(HOST));
+        tokio::spawn(async move { stream.send(call).await });
+    }
+    shop.wait_in_flight("shop", 8).await;
+    assert!(client.send(upload("warm.test")).await.body == body);
 }

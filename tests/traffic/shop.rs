@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::support::{Call, Launch, Manifests, Object, Reply, Wakegate, endpoint_slice, eventually, route, service};
+use crate::support::{
+    Call, Launch, Manifests, Object, Pod, Reply, Wakegate, endpoint_slice, eventually, route, service, workload,
+};
 
 pub const HOST: &str = "shop.test";
 pub const COLD_START: &str = "x-keda-http-cold-start";
@@ -51,6 +53,11 @@ impl Shop {
         Self::launch(Wakegate::interceptor(), objects).await
     }
 
+    /// The cold `shop`, beside a workload `warm` on `pod`.
+    pub async fn beside_warm(pod: &Pod, launch: Launch) -> Self {
+        Self::launch(launch, [shop(&[], json!({})), workload("warm", &[pod.address()])].concat()).await
+    }
+
     pub async fn launch(launch: Launch, objects: impl IntoIterator<Item = Value>) -> Self {
         let manifests = Manifests::new(objects);
         Self { gate: launch.manifests(&manifests).start().await, manifests, changes: AtomicU32::new(0) }
@@ -80,6 +87,12 @@ impl Shop {
         let request = tokio::spawn(self.send(call));
         self.wait_in_flight("shop", before + 1).await;
         request
+    }
+
+    /// Returns once a timer of this length has fired in the proxy, and so any shorter one before it.
+    pub async fn let_time_pass(&self, duration: &str) {
+        self.apply([route("clock").spec(json!({"timeouts": {"readiness": duration}}))]).await;
+        assert_eq!(self.get("clock.test", "/").await.status, 504);
     }
 
     pub async fn counts(&self) -> Value {

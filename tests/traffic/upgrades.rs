@@ -88,12 +88,11 @@ async fn an_idle_websocket_outlives_the_header_timeouts_and_its_route() {
     let pod = Pod::serve(echo_messages);
     let shop = Shop::with_env(&[pod.address()], &[("WAKEGATE_HEADER_TIMEOUT", "1s")]).await;
     let spec = json!({"timeouts": {"responseHeader": "1s"}});
-    let clock = route("clock").spec(json!({"timeouts": {"readiness": "1500ms"}}));
-    shop.apply([route("shop").spec(spec), clock]).await;
+    shop.apply([route("shop").spec(spec)]).await;
     let stream = TcpStream::connect(shop.proxy()).await.unwrap();
     let (mut socket, _) = open_socket(stream, HOST).await;
 
-    assert_eq!(shop.get("clock.test", "/").await.status, 504);
+    shop.let_time_pass("1500ms").await;
     assert_echoes(&mut socket).await;
     assert_eq!(shop.counts().await["Concurrency"], 1);
 
