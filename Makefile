@@ -4,10 +4,10 @@ FUZZ_FLAGS ?=
 FUZZ_TARGETS ?= host path duration manifest
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 
-.PHONY: help demo test lint chaos fuzz bench manifests
+.PHONY: help demo test lint chaos fuzz bench cache-tests manifests
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 demo: ## Watch a sample app wake and go back to zero, with no cluster
 	cargo build --locked --bin wakegate --example demo
@@ -23,7 +23,7 @@ lint: ## Check formatting, clippy, Python and JavaScript types, shell scripts an
 	mypy --strict benches
 	npx --yes --package typescript@5 tsc --noEmit --allowJs --checkJs --strict \
 		--target es2022 --lib es2022,dom src/admin/status/page.js
-	shellcheck .ci/run deploy/*.sh
+	shellcheck .ci/run deploy/*.sh tests/edge/conformance/run.sh
 	actionlint .github/workflows/*.yaml
 
 chaos: ## Send a million requests through the release build while things break
@@ -42,6 +42,10 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS (needs cargo-fuzz)
 
 bench: ## Measure against nginx and HAProxy
 	python3 benches/run.py
+
+cache-tests: ## Score the cache on the http-cache-tests suite, beside nginx (needs npm and nginx)
+	cargo build --locked
+	tests/edge/conformance/run.sh $(TARGET_DIR)/debug/wakegate $(TARGET_DIR)/cache-tests
 
 manifests: ## Regenerate the chart's CRDs and the plain manifests
 	deploy/generate.sh
