@@ -6,7 +6,6 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use socket2::{Domain, Socket, Type};
 
 use super::Result;
-use crate::admin::{metrics, reply, server};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -41,15 +40,4 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
-}
-
-/// Serves the process-wide metrics at `/metrics`, on the current runtime.
-pub fn serve_metrics(ip: Option<IpAddr>, port: u16) -> Result {
-    server::serve(bind("metrics", ip, port)?, |request| async move {
-        match request.uri().path() {
-            "/metrics" => metrics::process_wide(),
-            _ => reply::not_found(),
-        }
-    })?;
-    Ok(())
 }

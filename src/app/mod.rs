@@ -10,7 +10,7 @@ pub mod scaler;
 mod selection;
 pub mod settings;
 
-pub use listen::{bind, serve_metrics};
+pub use listen::bind;
 pub use process::{Signals, block_on, raise_open_file_limit};
 pub use selection::Selection;
 

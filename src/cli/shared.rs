@@ -12,37 +12,37 @@ use crate::telemetry::log::{self, Encoder, Format, TimeEncoding, Verbosity};
 #[command(next_help_heading = "Logs")]
 pub struct LogArgs {
     /// debug, info, warn, error, panic, or an integer: 1 is debug, 5 adds libraries [default: info]
-    #[arg(long, value_name = "LEVEL", value_parser = Verbosity::parse)]
-    zap_log_level: Option<Verbosity>,
+    #[arg(long = "zap-log-level", value_name = "LEVEL", value_parser = Verbosity::parse)]
+    level: Option<Verbosity>,
     /// The format of a line [default: json for the scaler, else console]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    zap_encoder: Option<Encoder>,
+    #[arg(long = "zap-encoder", value_name = "FORMAT", ignore_case = true)]
+    encoder: Option<Encoder>,
     /// The format of a line's time
-    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "rfc3339")]
-    zap_time_encoding: TimeEncoding,
+    #[arg(long = "zap-time-encoding", value_name = "FORMAT", ignore_case = true, default_value = "rfc3339")]
+    time: TimeEncoding,
     /// Change the defaults: true for console and debug, false for json and info [default: neither]
-    #[arg(long)]
-    zap_devel: Option<bool>,
+    #[arg(long = "zap-devel")]
+    devel: Option<bool>,
     /// Accepted for compatibility; lines carry no stack trace
-    #[arg(long, value_name = "LEVEL", ignore_case = true, default_value = "error")]
+    #[arg(long = "zap-stacktrace-level", value_name = "LEVEL", ignore_case = true, default_value = "error")]
     #[arg(value_parser = ["info", "error", "panic"])]
-    zap_stacktrace_level: String,
+    stacktrace: String,
 }
 
 impl LogArgs {
     /// Starts logging, with `default` as the role's encoder.
     pub fn init(&self, default: Encoder) -> std::io::Result<()> {
-        let encoder = self.zap_encoder.unwrap_or(match self.zap_devel {
+        let encoder = self.encoder.unwrap_or(match self.devel {
             Some(true) => Encoder::Console,
             Some(false) => Encoder::Json,
             None => default,
         });
-        log::init(Format { encoder, time: self.zap_time_encoding }, self.verbosity())
+        log::init(Format { encoder, time: self.time }, self.verbosity())
     }
 
     pub fn verbosity(&self) -> Verbosity {
-        let devel = self.zap_devel == Some(true);
-        self.zap_log_level.unwrap_or(if devel { Verbosity::Debug } else { Verbosity::Info })
+        let devel = self.devel == Some(true);
+        self.level.unwrap_or(if devel { Verbosity::Debug } else { Verbosity::Info })
     }
 }
 

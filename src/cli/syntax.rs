@@ -50,7 +50,9 @@ pub fn parse(command: Command, arguments: impl Iterator<Item = OsString>) -> Res
             // Help comes from the untouched command, which names every variable by its current name.
             return Ok(command.get_matches_from(&arguments));
         }
-        let read = reading.find_subcommand(subcommand.get_name()).unwrap_or(&subcommand);
+        // A bad value came from the variable that was read; a missing one goes by its current name.
+        let read = reading.find_subcommand(subcommand.get_name());
+        let read = read.filter(|_| error.kind() != ErrorKind::MissingRequiredArgument).unwrap_or(&subcommand);
         Err(one_line(&error, read, &arguments))
     })
 }

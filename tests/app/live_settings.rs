@@ -2,25 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Manifests, Object, Wakegate, eventually, with_cluster, workload};
+use crate::support::{Manifests, Object, Pod, Wakegate, endpoint_slice, eventually, with_cluster, workload};
 
 pub fn settings(data: &[(&str, &str)]) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": "live", "namespace": "default"},
-        "data": Value::from_iter(data.iter().copied()),
+        "data": data.iter().copied().collect::<Value>(),
     })
-}
-
-/// Whether a request to the sleeping route is held until the test gives up, as with no timeout.
-async fn assert_held(gate: &Wakegate) {
-    let held = tokio::spawn(gate.get("shop.test", "/held"));
-    gate.wait_in_flight("shop", 1).await;
-    // Far longer than the timeout that was lifted.
-    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-    assert!(!held.is_finished());
-    held.abort();
 }
 
 #[tokio::test]
@@ -41,7 +31,10 @@ async fn values_apply_bad_ones_are_ignored_and_removed_ones_go_back() {
 
     manifests.delete(&settings(&[]));
     gate.wait_log(&["live settings read", "\"{}\""]).await;
-    assert_held(&gate).await;
+    let (pod, held) = (Pod::start("a"), tokio::spawn(gate.get("shop.test", "/held")));
+    gate.wait_in_flight("shop", 1).await;
+    manifests.apply([endpoint_slice("shop", &[pod.address()])]);
+    assert_eq!(held.await.unwrap().status, 200, "a reload takes longer than the timeout that was lifted");
     assert_eq!(gate.logs_with(&["/second", "\"info\""]), [""; 0], "the access log is off again");
 }
 

@@ -261,3 +261,28 @@ async fn traces_go_to_the_console_by_default_and_off_they_touch_nothing() {
     assert_eq!(refused.code, Some(1));
     assert!(refused.stderr.contains("OTEL_EXPORTER_OTLP_HEADERS: expected") && !refused.stderr.contains("hunter2"));
 }
+
+#[tokio::test]
+async fn the_scaler_exports_its_metrics_a_last_time_at_exit() {
+    let (received, manifests) = (Received::default(), Manifests::new([]));
+    let collector = received.over_http(Pod::builder());
+    let scaler = Wakegate::scaler()
+        .manifests(&manifests)
+        .env("KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", "default")
+        .env("KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", "admin")
+        .env("KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", "9090")
+        .env("KEDA_HTTP_SHUTDOWN_DELAY", "0s")
+        .env("OTEL_EXPORTER_OTLP_METRICS_ENABLED", "true")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}/base", collector.address()))
+        .env("OTEL_RESOURCE_ATTRIBUTES", "k8s.cluster.name=blue")
+        .start()
+        .await;
+    scaler.terminate();
+    assert!(scaler.exit().await.success());
+    for name in ["fetch.duration", "fetch.errors", "unreachable_pods", "endpoints"] {
+        assert!(!received.metric(&format!("scaler.pinger.{name}")).is_empty(), "{name}");
+    }
+    let resource = received.metrics.lock()[0].resource_metrics[0].resource.clone().unwrap();
+    assert_eq!(attribute(&resource.attributes, "service.name"), "keda-http-external-scaler");
+    assert_eq!(attribute(&resource.attributes, "k8s.cluster.name"), "blue");
+}

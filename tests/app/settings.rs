@@ -111,6 +111,14 @@ async fn a_bad_value_stops_start_up_with_the_setting_and_what_it_accepts() {
 }
 
 #[tokio::test]
+async fn a_missing_setting_is_named_by_its_variable() {
+    let line = refusal(Wakegate::scaler().env("KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", "")).await;
+    for ending in ["NAMESPACE", "SERVICE"] {
+        assert!(line.contains(&format!("KEDA_HTTP_SCALER_TARGET_ADMIN_{ending}")), "{line}");
+    }
+}
+
+#[tokio::test]
 async fn a_port_in_use_is_named() {
     let taken = Pod::start("a");
     let (port, manifests) = (taken.address().port().to_string(), Manifests::new([]));

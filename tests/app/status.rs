@@ -65,7 +65,8 @@ async fn it_follows_a_wake_and_request_text_stays_text() {
 async fn ten_thousand_routes_are_paged_and_searched() {
     let Some(mut browser) = Browser::start().await else { return };
     let manifests = Manifests::new([]);
-    let routes: Vec<_> = (0..10_000).map(|index| route(&format!("app-{index:04}"))).collect();
+    let to_shop = |index| route(&format!("app-{index:04}")).spec(json!({"target": {"service": "shop"}}));
+    let routes: Vec<_> = (0..10_000).map(to_shop).chain([service("shop")]).collect();
     manifests.write("routes.json", json!({"apiVersion": "v1", "kind": "List", "items": routes}).to_string());
     let gate = Wakegate::interceptor().manifests(&manifests).start().await;
     browser.open(&format!("http://{}/", gate.admin())).await;

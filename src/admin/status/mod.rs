@@ -163,7 +163,8 @@ impl Query {
             match name {
                 "q" => query.words = value.split_whitespace().take(8).map(str::to_lowercase).collect(),
                 "state" => {
-                    query.state = Some(State::parse(&value).ok_or("state must be waking, awake, asleep or unusable\n")?)
+                    query.state =
+                        Some(State::parse(&value).ok_or("state must be waking, awake, asleep or unusable\n")?);
                 }
                 "offset" => query.offset = value.parse().map_err(|_| "offset must be a whole number\n")?,
                 "limit" => query.limit = value.parse().map_err(|_| "limit must be a whole number\n")?,

@@ -87,11 +87,7 @@ impl Collector {
     pub fn new(options: CollectorOptions) -> Result<Self, Error> {
         let secure = options.endpoint.scheme() == Some(&Scheme::HTTPS);
         Ok(Self {
-            authority: options
-                .endpoint
-                .authority()
-                .ok_or("the endpoint has no host")?
-                .clone(),
+            authority: options.endpoint.authority().ok_or("the endpoint has no host")?.clone(),
             tls: secure.then(|| connector(&options)).transpose()?,
             failing: AtomicBool::new(false),
             failures: FAILURES.with_label_values(&[options.signal.name()]),
@@ -105,7 +101,7 @@ impl Collector {
         let (signal, collector) = (self.options.signal.name(), self.authority.host());
         match (&result, self.failing.swap(result.is_err(), Relaxed)) {
             (Err(error), false) => {
-                tracing::warn!(signal, collector, %error, "OTLP export is failing")
+                tracing::warn!(signal, collector, %error, "OTLP export is failing");
             }
             (Ok(()), true) => tracing::info!(signal, collector, "OTLP export works again"),
             _ => {}
@@ -117,67 +113,45 @@ impl Collector {
     /// Exports are seconds apart, so each has its own runtime and connection and nothing idles.
     fn send_blocking(&self, message: &impl prost::Message) -> Result<(), Error> {
         let request = self.request(message)?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(async {
-            tokio::time::timeout(self.options.timeout, self.send(request)).await
-        });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(async { tokio::time::timeout(self.options.timeout, self.send(request)).await });
         // A name look-up that hangs must not outlast the timeout.
         runtime.shutdown_background();
         result.map_err(|_| "no answer in time")?
     }
 
     fn request(&self, message: &impl prost::Message) -> Result<Request<Full<Bytes>>, Error> {
-        let CollectorOptions {
-            endpoint,
-            signal,
-            protocol,
-            headers,
-            ..
-        } = &self.options;
+        let CollectorOptions { endpoint, signal, protocol, headers, .. } = &self.options;
         let mut body = Vec::new();
         let request = match protocol {
-            Protocol::HttpProtobuf => {
-                Request::post(endpoint.path_and_query().map_or("/", |path| path.as_str()))
-                    .header(HOST, self.authority.as_str())
-                    .header(CONTENT_TYPE, "application/x-protobuf")
-            }
+            Protocol::HttpProtobuf => Request::post(endpoint.path_and_query().map_or("/", |path| path.as_str()))
+                .header(HOST, self.authority.as_str())
+                .header(CONTENT_TYPE, "application/x-protobuf"),
             Protocol::Grpc => {
                 // The frame's head: not compressed, and the length.
                 body.push(0);
                 body.extend(u32::try_from(message.encoded_len())?.to_be_bytes());
                 let scheme = endpoint.scheme_str().unwrap_or("http");
-                Request::post(format!(
-                    "{scheme}://{}{}",
-                    self.authority,
-                    signal.grpc_method()
-                ))
-                .header(CONTENT_TYPE, "application/grpc")
-                .header(TE, "trailers")
+                Request::post(format!("{scheme}://{}{}", self.authority, signal.grpc_method()))
+                    .header(CONTENT_TYPE, "application/grpc")
+                    .header(TE, "trailers")
             }
         };
         message.encode(&mut body)?;
-        let mut request = request
-            .header(USER_AGENT, concat!("wakegate/", env!("CARGO_PKG_VERSION")))
-            .body(Full::from(body))?;
+        let mut request =
+            request.header(USER_AGENT, concat!("wakegate/", env!("CARGO_PKG_VERSION"))).body(Full::from(body))?;
         request.headers_mut().extend(headers.clone());
         Ok(request)
     }
 
     async fn send(&self, request: Request<Full<Bytes>>) -> Result<(), Error> {
         let host = self.authority.host().trim_matches(['[', ']']);
-        let port = self
-            .authority
-            .port_u16()
-            .unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let port = self.authority.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
         let stream = TcpStream::connect((host, port)).await?;
         stream.set_nodelay(true)?;
         match &self.tls {
             Some(tls) => {
-                let stream = tls
-                    .connect(ServerName::try_from(host.to_owned())?, stream)
-                    .await?;
+                let stream = tls.connect(ServerName::try_from(host.to_owned())?, stream).await?;
                 self.exchange(stream, request).await
             }
             None => self.exchange(stream, request).await,
@@ -191,8 +165,7 @@ impl Collector {
     ) -> Result<(), Error> {
         let grpc = self.options.protocol == Protocol::Grpc;
         let response = if grpc {
-            let (mut sender, connection) =
-                http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+            let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
             tokio::spawn(connection);
             sender.send_request(request).await?
         } else {
@@ -206,12 +179,7 @@ impl Collector {
         }
         let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?;
         let verdict = body.trailers().unwrap_or(&head.headers);
-        let field = |name| {
-            verdict
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-                .unwrap_or_default()
-        };
+        let field = |name| verdict.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         if grpc && field("grpc-status") != "0" {
             let (status, message) = (field("grpc-status"), field("grpc-message"));
             return Err(format!("the collector answered gRPC status {status} {message}").into());
@@ -231,8 +199,7 @@ fn connector(options: &CollectorOptions) -> Result<TlsConnector, Error> {
         .with_root_certificates(roots);
     let mut config = match &options.identity {
         Some((chain, key)) => {
-            let key = PrivateKeyDer::from_pem_file(key)
-                .map_err(|error| format!("{}: {error}", key.display()))?;
+            let key = PrivateKeyDer::from_pem_file(key).map_err(|error| format!("{}: {error}", key.display()))?;
             builder.with_client_auth_cert(certificates(chain)?, key)?
         }
         None => builder.with_no_client_auth(),
