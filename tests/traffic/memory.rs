@@ -190,8 +190,8 @@ async fn large_heads_that_never_end_stay_within_the_budget() {
     let unfinished = format!("GET / HTTP/1.1\r\nHost: shop.test\r\nX: {}", "x".repeat(90_000));
     let mut clients = Vec::new();
     // In waves, so that each has gone quiet before the next asks for room.
-    for _ in 0..5 {
-        clients.extend(join_all((0..50).map(|_| RawClient::send(small.shop.proxy(), &unfinished))).await);
+    for _ in 0..10 {
+        clients.extend(join_all((0..35).map(|_| RawClient::send(small.shop.proxy(), &unfinished))).await);
         small.shop.let_time_pass("1100ms").await;
     }
     small.assert_within_budget("unfinished heads");
