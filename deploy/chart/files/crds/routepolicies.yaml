@@ -53,7 +53,7 @@ spec:
                 description: Keeps replies in a shared HTTP cache. Empty, it follows the app's headers.
                 properties:
                   rules:
-                    description: Exceptions by path.
+                    description: Exceptions by path. The longest prefix wins.
                     items:
                       description: How replies under one path are cached.
                       properties:
