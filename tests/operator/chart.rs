@@ -130,24 +130,3 @@ async fn extra_settings_reach_the_pod() {
     }
     assert_eq!(pod("wakegate-operator")["volumes"][0]["secret"]["secretName"], "own");
 }
-
-#[tokio::test]
-async fn alerts_and_the_dashboard_use_only_metrics_that_exist() {
-    let Some(helm) = Tool::find("helm") else { return };
-    let objects = render(&helm, EXTRAS).await;
-    let rules = &of_kind(&objects, "PrometheusRule").next().unwrap()["spec"]["groups"][0]["rules"];
-    let dashboard = objects.iter().find_map(|it| it["data"]["wakegate.json"].as_str()).unwrap();
-    let dashboard: Value = serde_json::from_str(dashboard).unwrap();
-    let targets = list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"]));
-    let source: String = files(&repository("src")).into_iter().map(|(_, text)| text).collect();
-
-    for query in list(rules).iter().chain(targets).map(|it| text(&it["expr"])) {
-        let words = query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let prefixes = ["wakegate_", "interceptor_", "scaler_", "leader_"];
-        let names: Vec<&str> = words.filter(|word| prefixes.iter().any(|prefix| word.starts_with(prefix))).collect();
-        assert!(!names.is_empty(), "{query}");
-        for name in names {
-            assert!(source.contains(&format!("\"{}\"", name.trim_end_matches("_bucket"))), "no metric {name}");
-        }
-    }
-}

@@ -140,11 +140,33 @@ async fn cluster_wide(cluster: &Cluster, tools: &Tools) {
     until_gone(cluster, &doomed).await;
 
     let token = metrics_reader(cluster).await;
-    assert_eq!(scrape(&tools.curl, roles.operator.address("metrics"), &token).await.0, 200);
+    let (status, mut exported) = scrape(&tools.curl, roles.operator.address("metrics"), &token).await;
+    assert_eq!(status, 200);
     for replica in [&roles.interceptor, &roles.scaler] {
-        assert!(Metrics::scrape(replica.address("metrics")).await.series() > 0);
+        exported += &Metrics::scrape(replica.address("metrics")).await.text;
     }
+    check_queries(cluster, &exported).await;
     stop_with_nothing_forbidden(roles).await;
+}
+
+/// The alerts and the dashboard may use only metrics that the roles export.
+async fn check_queries(cluster: &Cluster, exported: &str) {
+    let alerts = cluster.get(&in_release("monitoring.coreos.com/v1", "PrometheusRule", "alerts")).await.unwrap();
+    let dashboard = cluster.get(&in_release("v1", "ConfigMap", "dashboard")).await.unwrap();
+    let dashboard: Value = serde_json::from_str(text(&dashboard["data"]["wakegate.json"])).unwrap();
+    let rules = list(&alerts["spec"]["groups"][0]["rules"]);
+    let targets: Vec<&Value> = list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])).collect();
+    assert!(!rules.is_empty() && !targets.is_empty());
+
+    for query in rules.iter().chain(targets).map(|it| text(&it["expr"])) {
+        let words = query.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let prefixes = ["wakegate_", "interceptor_", "leader_", "process_"];
+        let names: Vec<&str> = words.filter(|word| prefixes.iter().any(|prefix| word.starts_with(prefix))).collect();
+        assert!(!names.is_empty(), "{query}");
+        for name in names {
+            assert!(exported.contains(&format!("# TYPE {} ", name.trim_end_matches("_bucket"))), "no metric {name}");
+        }
+    }
 }
 
 async fn namespaced_with_ingress(cluster: &Cluster, tools: &Tools) {
