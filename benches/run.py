@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from harness import peers, report, system
+from harness import peers, publish, report, system
 from harness.figures import Result
 from harness.lab import Lab, Settings
 from harness.report import Record
@@ -27,7 +27,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--against", type=Path, metavar="BINARY", help="compare with this build; saves nothing")
     parser.add_argument("--rounds", type=int, help="rounds of interleaved slices (default: 7 to 15, by row)")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink sizes, e.g. 0.05, for a trial; saves nothing")
+    parser.add_argument(
+        "--publish", action="store_true", help="run only the rows named, then put all saved results in docs/"
+    )
     arguments = parser.parse_args()
+    if arguments.publish and (arguments.against or arguments.scale != 1):
+        parser.error("--publish cannot go with --against or --scale, whose results are not saved")
     if unknown := [name for name in arguments.rows if name not in names]:
         parser.error(f"there is no row {unknown[0]}: choose from {', '.join(names)}")
     if arguments.rounds is not None and arguments.rounds < 1:
@@ -84,9 +89,8 @@ def run(rows: list[Row], settings: Settings) -> bool:
     return not failed
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    rows = [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
+def prepare(rows: list[Row], arguments: argparse.Namespace) -> Settings:
+    """Returns only inside the network namespace, where the whole program has started again."""
     if not system.is_isolated():
         for name in ["ip", "taskset", *(name for row in rows for name in row.tools.split())]:
             system.tool(name)
@@ -100,7 +104,18 @@ def main() -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     against = arguments.against and arguments.against.resolve()
-    return 0 if run(rows, Settings(arguments.binary.resolve(), against, arguments.rounds, arguments.scale, cores)) else 1
+    return Settings(arguments.binary.resolve(), against, arguments.rounds, arguments.scale, cores)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    succeeded = True
+    if arguments.rows or not arguments.publish:
+        rows = [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
+        succeeded = run(rows, prepare(rows, arguments))
+    if arguments.publish:
+        publish.publish([row.name for row in ROWS])
+    return 0 if succeeded else 1
 
 
 if __name__ == "__main__":

@@ -32,6 +32,12 @@ def new_ip() -> str:
     return f"10.244.{high + 1}.{low + 1}"
 
 
+def pod_ip(number: int) -> str:
+    """In a range that `new_ip` does not reach. Addresses repeat after 30,000."""
+    high, low = divmod(number % 30_000, 250)
+    return f"10.244.{high + 128}.{low + 1}"
+
+
 def is_listening(address: Address) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(address) == 0

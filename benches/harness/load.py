@@ -17,8 +17,8 @@ HOST = host_of(app_name(0))
 CIPHER = "TLS_AES_128_GCM_SHA256"
 GRPC_HEADERS = ["--header=content-type: application/grpc", "--header=te: trailers"]
 _STREAMS_PER_CONNECTION = 8
-#: h2load's pacing timer ticks no faster, so above this a connection would send in bursts.
-_PACE = 100
+#: Requests a second on each paced connection. h2load's timer ticks no faster, so more would come in bursts.
+PACE = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,13 @@ def closed_loop(lab: Lab, server: Server, work: Work) -> Slice:
 
 def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNECTIONS) -> Slice:
     """One second of HTTP/1.1. With `hosts`, requests go to that many apps in turn."""
-    options = ["--threads=1", f"--connections={connections}", "--duration=1s", "--timeout=10s", f"--header=Host: {HOST}"]
+    options = [
+        "--threads=1",
+        f"--connections={connections}",
+        "--duration=1s",
+        "--timeout=10s",
+        f"--header=Host: {HOST}",
+    ]
     if not work.keep_alive:
         options.append("--header=Connection: close")
     options += [f"--script={Path(__file__).with_name('wrk.lua')}", f"http://{server.ip}:{PLAIN_PORT}{work.path}"]
@@ -68,8 +74,8 @@ def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNEC
 
 def open_loop(lab: Lab, server: Server, work: Work, rate: float) -> Slice:
     """One second of HTTP/1.1 at a fixed rate. Each connection sends every 10 ms, and their turns are staggered."""
-    connections = max(10, round(rate / _PACE))
-    options = ["--h1", f"--clients={connections}", f"--rps={_PACE}", f"--requests={connections * _PACE * 5 // 4}"]
+    connections = max(10, round(rate / PACE))
+    options = ["--h1", f"--clients={connections}", f"--rps={PACE}", f"--requests={connections * PACE * 5 // 4}"]
     options += [f"--rate={math.ceil(connections / 10)}", "--rate-period=1ms"]
     before = server.process.cpu_seconds()
     log = h2load(lab, server, work, options)

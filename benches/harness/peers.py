@@ -18,13 +18,20 @@ BACKEND_PORT = 3000
 def nginx_version() -> str:
     built = output(tool("nginx"), "-V")
     version = re.search(r"nginx/([\d.]+)", built)
-    if version is None or "http_v2_module" not in built or "http_ssl_module" not in built or "without-http_grpc" in built:
+    if (
+        version is None
+        or "http_v2_module" not in built
+        or "http_ssl_module" not in built
+        or "without-http_grpc" in built
+    ):
         raise Failure(f"{tool('nginx')} must be built with HTTP/2, TLS and gRPC")
     return version[1]
 
 
 def _nginx(lab: Lab, cores: Iterable[int], address: Address, connections: int, http: str) -> Process:
-    temporary = "".join(f"{use}_temp_path {lab.folder}/{use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    temporary = "".join(
+        f"{use}_temp_path {lab.folder}/{use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     config = f"""
         daemon off;
         master_process off;

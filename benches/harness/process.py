@@ -60,5 +60,17 @@ class Process:
             raise Failure(f"the kernel reports no {field} for {self._log.stem}")
         return int(found[1]) / 1024
 
+    def connections_by_poller(self, port: int) -> list[int]:
+        """How many connections to `port` each of its epoll instances watches. A worker has one instance."""
+        sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+        established = {int(each[9]) for each in sockets if each[1].endswith(f":{port:04X}") and each[3] == "01"}
+        # A set, because an instance may have several descriptors.
+        watched = set()
+        for descriptor in Path(f"/proc/{self.pid}/fdinfo").iterdir():
+            with suppress(FileNotFoundError):
+                inodes = re.findall(r"^tfd:.* ino:([0-9a-f]+)", descriptor.read_text(), re.MULTILINE)
+                watched.add(frozenset(int(inode, 16) for inode in inodes) & established)
+        return [len(inodes) for inodes in watched if inodes]
+
     def peak_memory(self) -> float:
         return self.memory("VmHWM")

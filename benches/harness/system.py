@@ -73,13 +73,14 @@ class Cores:
     load: int
     #: For a subject with two workers. On a machine with two cores, this includes `load`.
     pair: tuple[int, int]
+    usable: list[int]
 
     @staticmethod
     def choose() -> "Cores":
         usable = sorted(os.sched_getaffinity(0))
         if len(usable) < 2:
             raise Failure("the benchmarks need two cores")
-        return Cores(subject=usable[-1], load=usable[0], pair=(usable[-2], usable[-1]))
+        return Cores(subject=usable[-1], load=usable[0], pair=(usable[-2], usable[-1]), usable=usable)
 
 
 def is_isolated() -> bool:

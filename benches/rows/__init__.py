@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import throughput
+from . import bursts, changes, cluster, disturbed, operator, scaler, throughput
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,20 @@ class Row:
 
 ROWS = [
     Row("small", throughput.small, "nginx haproxy wrk", pairs_builds=True),
+    Row("routes", throughput.routes, "nginx wrk"),
     Row("download", throughput.download, "nginx haproxy wrk", pairs_builds=True),
     Row("upload", throughput.upload, "nginx haproxy wrk", pairs_builds=True),
     Row("http2", throughput.http2, "nginx haproxy h2load nghttp", pairs_builds=True),
     Row("grpc", throughput.grpc, "nginx haproxy h2load nghttp nghttpd", pairs_builds=True),
     Row("tls", throughput.tls, "nginx haproxy h2load openssl", pairs_builds=True),
     Row("connect", throughput.connect, "nginx haproxy wrk", pairs_builds=True),
+    Row("p99", disturbed.p99, "nginx wrk h2load", pairs_builds=True),
+    Row("workers", throughput.workers, "nginx wrk"),
+    Row("cluster", cluster.memory_and_changes, "etcd kube-apiserver nginx openssl"),
+    Row("scale", changes.scale, "nginx"),
+    Row("held", bursts.held, "nginx"),
+    Row("burst", bursts.traffic, "nginx wrk"),
+    Row("wake", changes.wake, ""),
+    Row("scaler", scaler.fleet, "nginx h2load"),
+    Row("operator", operator.memory_and_writes, "etcd kube-apiserver openssl"),
 ]

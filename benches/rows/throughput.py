@@ -2,8 +2,8 @@
 
 import http.client
 import ssl
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from statistics import median
 
@@ -14,7 +14,20 @@ from harness.load import HOST, Slice
 from harness.replay import Replay
 from harness.system import Failure, output, tool
 from harness.wakegate import Server
-from harness.work import DOWNLOAD, GRPC, GRPC_MESSAGE, HTTP2, NEW_CONNECTIONS, SMALL, TLS, UPLOAD, Protocol, Work
+from harness.wire import Client
+from harness.work import (
+    CONNECTIONS,
+    DOWNLOAD,
+    GRPC,
+    GRPC_MESSAGE,
+    HTTP2,
+    NEW_CONNECTIONS,
+    SMALL,
+    TLS,
+    UPLOAD,
+    Protocol,
+    Work,
+)
 
 OTHER_BUILD = "the other build"
 _EITHER = ("nginx", "HAProxy")
@@ -46,6 +59,46 @@ def tls(lab: Lab) -> Result:
 
 def connect(lab: Lab) -> Result:
     return _compare(lab, "A new connection per request", NEW_CONNECTIONS, at_least(1.0, 1.15), _EITHER)
+
+
+def routes(lab: Lab) -> Result:
+    """All routes lead to one Service, so that only matching and counting differ."""
+    count, first = lab.size(10_000), objects.app_name(0)
+    app = [objects.service(first), objects.endpoints(first, peers.backend(lab))]
+    servers, turns = {}, {}
+    for name, hosts in (("many routes", count), ("one route", 1)):
+        cluster = Replay(lab, [*app, *(objects.route(objects.app_name(number), first) for number in range(hosts))])
+        servers[name] = wakegate.interceptor(lab, cluster.kubeconfig)
+        turns[name] = partial(load.wrk, servers[name], SMALL, hosts=hosts)
+    return _first_to_second(lab, f"{count:,} routes and hosts, against one", at_least(0.95), servers, turns)
+
+
+def workers(lab: Lab) -> Result:
+    """Both may use the same two cores."""
+    cluster = Replay(lab, objects.app(0, peers.backend(lab)))
+    servers = {
+        name: wakegate.interceptor(lab, cluster.kubeconfig, cores=lab.cores.pair, settings={"WAKEGATE_WORKERS": count})
+        for name, count in (("two workers", "2"), ("one worker", "1"))
+    }
+    with ExitStack() as connections:
+        for _ in range(CONNECTIONS):
+            connections.enter_context(Client(servers["two workers"].plain)).expect_ok(HOST)
+        shares = servers["two workers"].process.connections_by_poller(wakegate.PLAIN_PORT)
+    if sum(shares) != CONNECTIONS:
+        raise Failure(f"found {shares} of {CONNECTIONS} connections in the workers")
+    turns = {name: partial(load.wrk, server, SMALL) for name, server in servers.items()}
+    result = _first_to_second(lab, "Two workers, against one", at_least(0.9, 1.0), servers, turns)
+    busier = 100 * max(shares) / CONNECTIONS
+    result.figures.append(Figure("Two workers: the busier one's share of connections", busier, "%", at_most(55)))
+    return result
+
+
+def _first_to_second(
+    lab: Lab, label: str, target: Target, servers: Mapping[str, Server], turns: Mapping[str, Callable[[], Slice]]
+) -> Result:
+    slices = interleave(lab.rounds(9), turns)
+    figure = median_of(label, ratios(*map(efficiency, slices.values())), "x", target)
+    return Result([figure], [describe(name, server, slices[name]) for name, server in servers.items()])
 
 
 def efficiency(slices: Sequence[Slice]) -> list[float]:

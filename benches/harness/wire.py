@@ -1,0 +1,85 @@
+"""Plain sockets, for what the load generators cannot do. Arrival times are the kernel's, not Python's."""
+
+import socket
+import struct
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from .lab import Address
+from .system import Failure
+
+#: Linux's option for receive timestamps, which Python does not name.
+_SO_TIMESTAMPNS = 35
+_TIMESPEC = struct.Struct("@ll")
+_PIPELINE = 200
+
+
+def stamp_arrivals(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+def receive_stamped(connection: socket.socket) -> tuple[bytes, int]:
+    """Gives bytes, and when the last of them arrived, on the clock of `time.time_ns`."""
+    data, ancillary, _, _ = connection.recvmsg(1 << 16, socket.CMSG_SPACE(_TIMESPEC.size))
+    if not data or not ancillary:
+        raise Failure("the kernel gave no timestamp" if data else "the connection was closed")
+    seconds, nanoseconds = _TIMESPEC.unpack(ancillary[0][2])
+    return data, seconds * 10**9 + nanoseconds
+
+
+def request(host: str, path: str = "/small") -> bytes:
+    return f"GET {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n".encode()
+
+
+class Client:
+    """An HTTP/1.1 connection, for replies that state their length."""
+
+    def __init__(self, address: Address) -> None:
+        self.socket = socket.create_connection(address)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._reader = self.socket.makefile("rb")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
+        self.socket.close()
+
+    def reply(self) -> tuple[int, bytes]:
+        status_line = self._reader.readline()
+        if not status_line:
+            raise Failure("the connection was closed without a reply")
+        length = 0
+        while line := self._reader.readline().strip():
+            if line.lower().startswith(b"content-length:"):
+                length = int(line.partition(b":")[2])
+        return int(status_line.split()[1]), self._reader.read(length)
+
+    def ok_reply(self) -> bytes:
+        status, body = self.reply()
+        if status != 200:
+            raise Failure(f"got {status} {body[:200]!r}")
+        return body
+
+    def status(self, host: str) -> int:
+        self.socket.sendall(request(host))
+        return self.reply()[0]
+
+    def expect_ok(self, host: str, path: str = "/small") -> bytes:
+        self.socket.sendall(request(host, path))
+        return self.ok_reply()
+
+
+def visit(proxies: Sequence[Address], hosts: Sequence[str]) -> None:
+    """Requests every host once through every proxy."""
+    with ExitStack() as stack:
+        clients = [stack.enter_context(Client(proxy)) for proxy in proxies]
+        for first in range(0, len(hosts), _PIPELINE):
+            requests = [request(host) for host in hosts[first : first + _PIPELINE]]
+            for client in clients:
+                client.socket.sendall(b"".join(requests))
+            for client in clients:
+                for _ in requests:
+                    client.ok_reply()
