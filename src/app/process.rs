@@ -7,9 +7,7 @@ use super::Result;
 
 /// Runs `task` on this thread.
 pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(task);
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
@@ -24,10 +22,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn install() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
     /// Waits for the next one, and returns its name.
@@ -42,13 +37,7 @@ impl Signals {
 /// Raises the soft limit to the hard one, as Go programs do, and returns the limit in force.
 pub fn raise_open_file_limit() -> Option<u64> {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    ) {
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!(%error, "cannot raise the open-file limit");
     }
     getrlimit(Resource::Nofile).current

@@ -11,8 +11,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 /// The default registry, the build's version, and the standard `process_*` families.
 pub fn process_wide() -> String {
     let mut text = String::new();
-    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text)
-    {
+    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text) {
         tracing::warn!(%error, "cannot encode metrics");
     }
     text.push_str(concat!(
@@ -31,48 +30,26 @@ fn write_process(text: &mut String) {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (stat, status) = (read("/proc/self/stat"), read("/proc/self/status"));
     // Numbered as in proc(5). The second field is the command's name, which may hold anything.
-    let field = |number: usize| -> Option<f64> {
-        stat.rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .nth(number - 3)?
-            .parse()
-            .ok()
-    };
-    let cpu = field(14)
-        .zip(field(15))
-        .map(|(user, system)| (user + system) / TICKS_PER_SECOND);
-    let started = number_after(&read("/proc/stat"), "btime ")
-        .zip(field(22))
-        .map(|(boot, ticks)| boot + ticks / TICKS_PER_SECOND);
+    let field =
+        |number: usize| -> Option<f64> { stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok() };
+    let cpu = field(14).zip(field(15)).map(|(user, system)| (user + system) / TICKS_PER_SECOND);
+    let started =
+        number_after(&read("/proc/stat"), "btime ").zip(field(22)).map(|(boot, ticks)| boot + ticks / TICKS_PER_SECOND);
     let resident = number_after(&status, "VmRSS:").map(|kibibytes| kibibytes * 1024.0);
-    let max_files = getrlimit(Resource::Nofile)
-        .current
-        .map(|limit| limit as f64);
+    let max_files = getrlimit(Resource::Nofile).current.map(|limit| limit as f64);
 
     for (name, help, value) in [
         ("cpu_seconds_total", "User and system CPU time spent.", cpu),
         ("resident_memory_bytes", "Resident memory.", resident),
         ("virtual_memory_bytes", "Virtual memory.", field(23)),
-        (
-            "start_time_seconds",
-            "When the process started, in Unix time.",
-            started,
-        ),
+        ("start_time_seconds", "When the process started, in Unix time.", started),
         ("threads", "Threads of the process.", field(20)),
         ("open_fds", "Open file descriptors.", open_files()),
         ("max_fds", "The limit on open file descriptors.", max_files),
     ] {
         let Some(value) = value else { continue };
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = writeln!(
-            text,
-            "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}"
-        );
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(text, "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}");
     }
 }
 

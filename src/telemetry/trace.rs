@@ -27,8 +27,7 @@ impl Tracer {
 
     /// Starts the span of `request`, as a child of its `traceparent` if that is valid.
     pub fn start<B>(&self, request: &Request<B>) -> RequestSpan {
-        let parent = TraceContextPropagator::new()
-            .extract_with_context(&Context::new(), &Incoming(request.headers()));
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Incoming(request.headers()));
         let method = known_method(request.method());
         let mut span = SpanBuilder::from_name(method.unwrap_or("HTTP"))
             .with_kind(SpanKind::Server)
@@ -56,10 +55,7 @@ impl RequestSpan {
     /// Records the status that the client got.
     pub fn set_status(&mut self, status: u16) {
         let (span, _) = &mut *self.0;
-        span.set_attribute(KeyValue::new(
-            "http.response.status_code",
-            i64::from(status),
-        ));
+        span.set_attribute(KeyValue::new("http.response.status_code", i64::from(status)));
         if status >= 500 {
             span.set_status(Status::error(""));
         }
@@ -73,12 +69,8 @@ impl RequestSpan {
     /// Starts the child span for a wait on a ready pod.
     pub fn cold_start(&self) -> ColdStartSpan {
         let (_, tracer) = &*self.0;
-        let span =
-            SpanBuilder::from_name("cold start").start_with_context(&*tracer.0, &self.context());
-        ColdStartSpan {
-            span: Box::new(span),
-            outcome: "cancelled",
-        }
+        let span = SpanBuilder::from_name("cold start").start_with_context(&*tracer.0, &self.context());
+        ColdStartSpan { span: Box::new(span), outcome: "cancelled" }
     }
 
     fn context(&self) -> Context {
@@ -103,17 +95,14 @@ impl ColdStartSpan {
 
 impl Drop for ColdStartSpan {
     fn drop(&mut self) {
-        self.span
-            .set_attribute(KeyValue::new("wakegate.cold_start.outcome", self.outcome));
+        self.span.set_attribute(KeyValue::new("wakegate.cold_start.outcome", self.outcome));
     }
 }
 
 fn known_method(method: &Method) -> Option<&'static str> {
-    [
-        "GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS", "PATCH", "CONNECT", "TRACE",
-    ]
-    .into_iter()
-    .find(|known| *known == method.as_str())
+    ["GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS", "PATCH", "CONNECT", "TRACE"]
+        .into_iter()
+        .find(|known| *known == method.as_str())
 }
 
 /// Adds the attributes of the HTTP semantic conventions. The query is left out: it often holds secrets.
@@ -129,14 +118,7 @@ fn describe<B>(span: &mut Span, request: &Request<B>, method: &'static str) {
     let host = header(HOST).and_then(|host| host.parse::<http::uri::Authority>().ok());
     for (key, value) in [
         ("url.path", Some(request.uri().path())),
-        (
-            "server.address",
-            request
-                .uri()
-                .authority()
-                .or(host.as_ref())
-                .map(http::uri::Authority::host),
-        ),
+        ("server.address", request.uri().authority().or(host.as_ref()).map(http::uri::Authority::host)),
         ("user_agent.original", header(USER_AGENT)),
     ] {
         if let Some(value) = value {

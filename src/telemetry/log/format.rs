@@ -34,11 +34,7 @@ pub struct Format {
 
 impl Format {
     pub(super) fn line(self, event: &Event<'_>, now: Timestamp) -> String {
-        let mut fields = Fields {
-            encoder: self.encoder,
-            message: String::new(),
-            rest: String::with_capacity(256),
-        };
+        let mut fields = Fields { encoder: self.encoder, message: String::new(), rest: String::with_capacity(256) };
         event.record(&mut fields);
         let Fields { message, rest, .. } = fields;
         let (time, quote) = self.time(now);
@@ -99,10 +95,7 @@ impl Visit for Fields {
         let is_word = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\\' | '=');
         if field.name() == "message" {
             value.clone_into(&mut self.message);
-        } else if self.encoder == Encoder::Console
-            && !value.is_empty()
-            && value.chars().all(is_word)
-        {
+        } else if self.encoder == Encoder::Console && !value.is_empty() && value.chars().all(is_word) {
             self.push(field, value);
         } else {
             self.push(field, quoted(value));
@@ -196,10 +189,7 @@ mod tests {
             (TimeEncoding::Rfc3339, "2023-11-14T22:13:20Z"),
             (TimeEncoding::Rfc3339nano, "2023-11-14T22:13:20.012345678Z"),
         ] {
-            let format = Format {
-                encoder: Encoder::Json,
-                time,
-            };
+            let format = Format { encoder: Encoder::Json, time };
             assert_eq!(format.time(now).0, expected);
         }
     }

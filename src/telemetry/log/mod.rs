@@ -73,9 +73,7 @@ pub fn init(format: Format, verbosity: Verbosity) -> std::io::Result<()> {
     let queue = QUEUE.get_or_init(Queue::new);
     if tracing::subscriber::set_global_default(Logger { format, queue }).is_ok() {
         set_verbosity(verbosity);
-        std::thread::Builder::new()
-            .name("log".into())
-            .spawn(|| queue.copy_to(std::io::stderr()))?;
+        std::thread::Builder::new().name("log".into()).spawn(|| queue.copy_to(std::io::stderr()))?;
     }
     Ok(())
 }
@@ -111,22 +109,16 @@ struct Logger {
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         !metadata.is_span()
-            && Verbosity::needed_for(metadata)
-                .is_some_and(|needed| needed as u8 <= VERBOSITY.load(Relaxed))
+            && Verbosity::needed_for(metadata).is_some_and(|needed| needed as u8 <= VERBOSITY.load(Relaxed))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
         let debug = VERBOSITY.load(Relaxed) >= Verbosity::Debug as u8;
-        Some(if debug {
-            LevelFilter::DEBUG
-        } else {
-            LevelFilter::INFO
-        })
+        Some(if debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.queue
-            .push(&self.format.line(event, jiff::Timestamp::now()));
+        self.queue.push(&self.format.line(event, jiff::Timestamp::now()));
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

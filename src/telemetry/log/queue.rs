@@ -58,8 +58,7 @@ impl Queue {
                 let mut state = self.state.lock();
                 state.writing = false;
                 self.written.notify_all();
-                self.filled
-                    .wait_while(&mut state, |state| state.lines.is_empty());
+                self.filled.wait_while(&mut state, |state| state.lines.is_empty());
                 std::mem::swap(&mut state.lines, &mut batch);
                 state.writing = true;
             }
@@ -76,9 +75,6 @@ impl Queue {
     /// Waits until nothing is queued, and says whether that happened in time.
     pub fn flush(&self, timeout: Duration) -> bool {
         let busy = |state: &mut State| state.writing || !state.lines.is_empty();
-        !self
-            .written
-            .wait_while_for(&mut self.state.lock(), busy, timeout)
-            .timed_out()
+        !self.written.wait_while_for(&mut self.state.lock(), busy, timeout).timed_out()
     }
 }

@@ -34,24 +34,19 @@ impl Exporter {
         let attributes = ResourceAttributesWithSchema::from(resource).attributes.0;
         let job = Job {
             collector,
-            resource: Resource {
-                attributes,
-                ..Resource::default()
-            },
+            resource: Resource { attributes, ..Resource::default() },
             started: SystemTime::now(),
             more,
         };
         let (stop, stopping) = mpsc::channel();
         let (done, stopped) = mpsc::channel();
-        std::thread::Builder::new()
-            .name("otlp-metrics".into())
-            .spawn(move || {
-                while stopping.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                    job.export();
-                }
+        std::thread::Builder::new().name("otlp-metrics".into()).spawn(move || {
+            while stopping.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 job.export();
-                let _ = done.send(());
-            })?;
+            }
+            job.export();
+            let _ = done.send(());
+        })?;
         Ok(Self { stop, stopped })
     }
 }

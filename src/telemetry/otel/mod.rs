@@ -52,41 +52,28 @@ pub fn start(options: Options, more: Option<MoreMetrics>) -> std::io::Result<Exp
     });
     let metrics = options
         .metrics
-        .map(|collector| {
-            metrics::Exporter::start(collector, &resource(), options.metrics_interval, more)
-        })
+        .map(|collector| metrics::Exporter::start(collector, &resource(), options.metrics_interval, more))
         .transpose()?;
-    Ok(Exporters {
-        traces,
-        _metrics: metrics,
-    })
+    Ok(Exporters { traces, _metrics: metrics })
 }
 
 impl Exporters {
     /// The request path's hook, if traces are on.
     pub fn tracer(&self) -> Option<Tracer> {
-        Some(Tracer::new(
-            self.traces.as_ref()?.tracer_with_scope(scope()),
-        ))
+        Some(Tracer::new(self.traces.as_ref()?.tracer_with_scope(scope())))
     }
 }
 
 impl Drop for Exporters {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self
-            .traces
-            .take()
-            .map(|traces| traces.shutdown_with_timeout(FLUSH_TIMEOUT))
-        {
+        if let Some(Err(error)) = self.traces.take().map(|traces| traces.shutdown_with_timeout(FLUSH_TIMEOUT)) {
             tracing::warn!(%error, "the last spans were not exported");
         }
     }
 }
 
 fn scope() -> InstrumentationScope {
-    InstrumentationScope::builder(env!("CARGO_PKG_NAME"))
-        .with_version(env!("CARGO_PKG_VERSION"))
-        .build()
+    InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
 }
 
 /// What the standard variables say about this process, over our defaults.
@@ -98,8 +85,7 @@ fn resource(service_name: &'static str) -> Resource {
         **key != name || !value.as_str().starts_with("unknown_service")
     });
     // Replicas must differ in something, or their cumulative series overwrite each other.
-    let instance =
-        std::env::var("HOSTNAME").unwrap_or_else(|_| format!("{:016x}", fastrand::u64(..)));
+    let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| format!("{:016x}", fastrand::u64(..)));
     Resource::builder_empty()
         .with_service_name(service_name)
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))

@@ -18,10 +18,7 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn new(destination: Traces) -> Self {
-        Self {
-            destination,
-            resource: ResourceAttributesWithSchema::default(),
-        }
+        Self { destination, resource: ResourceAttributesWithSchema::default() }
     }
 }
 
@@ -40,8 +37,7 @@ impl SpanExporter for Exporter {
                 resource_spans: group_spans_by_resource_and_scope(batch, &self.resource),
             }),
         };
-        sent.then_some(())
-            .ok_or_else(|| OTelSdkError::InternalFailure("the export failed".into()))
+        sent.then_some(()).ok_or_else(|| OTelSdkError::InternalFailure("the export failed".into()))
     }
 
     fn set_resource(&mut self, resource: &Resource) {
@@ -50,11 +46,8 @@ impl SpanExporter for Exporter {
 }
 
 fn print(span: &SpanData) -> std::io::Result<()> {
-    let attributes: serde_json::Map<_, _> = span
-        .attributes
-        .iter()
-        .map(|pair| (pair.key.to_string(), pair.value.to_string().into()))
-        .collect();
+    let attributes: serde_json::Map<_, _> =
+        span.attributes.iter().map(|pair| (pair.key.to_string(), pair.value.to_string().into())).collect();
     let line = serde_json::json!({
         "name": span.name,
         "traceId": span.span_context.trace_id().to_string(),

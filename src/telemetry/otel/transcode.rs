@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, Gauge, Histogram, HistogramDataPoint, Metric, NumberDataPoint, Sum,
-    metric::Data, number_data_point,
+    AggregationTemporality, Gauge, Histogram, HistogramDataPoint, Metric, NumberDataPoint, Sum, metric::Data,
+    number_data_point,
 };
 
 /// Prefixes whose underscores are dots in an instrument's name, longest first.
@@ -35,16 +35,10 @@ pub struct Transcoder {
 impl Transcoder {
     pub fn new(started: SystemTime, now: SystemTime) -> Self {
         let nanos = |time: SystemTime| {
-            let elapsed = time
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default();
+            let elapsed = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX)
         };
-        Self {
-            start_nanos: nanos(started),
-            now_nanos: nanos(now),
-            ..Self::default()
-        }
+        Self { start_nanos: nanos(started), now_nanos: nanos(now), ..Self::default() }
     }
 
     pub fn read(&mut self, line: &str) {
@@ -73,25 +67,16 @@ impl Transcoder {
 
     fn set_aside(&mut self) {
         let data = match &mut self.family.data {
-            Some(Data::Gauge(gauge)) if !gauge.data_points.is_empty() => {
-                Data::Gauge(std::mem::take(gauge))
+            Some(Data::Gauge(gauge)) if !gauge.data_points.is_empty() => Data::Gauge(std::mem::take(gauge)),
+            Some(Data::Sum(sum)) if !sum.data_points.is_empty() => {
+                Data::Sum(Sum { data_points: std::mem::take(&mut sum.data_points), ..*sum })
             }
-            Some(Data::Sum(sum)) if !sum.data_points.is_empty() => Data::Sum(Sum {
-                data_points: std::mem::take(&mut sum.data_points),
-                ..*sum
-            }),
             Some(Data::Histogram(histogram)) if !histogram.data_points.is_empty() => {
-                Data::Histogram(Histogram {
-                    data_points: std::mem::take(&mut histogram.data_points),
-                    ..*histogram
-                })
+                Data::Histogram(Histogram { data_points: std::mem::take(&mut histogram.data_points), ..*histogram })
             }
             _ => return,
         };
-        self.done.push(Metric {
-            data: Some(data),
-            ..self.family.clone()
-        });
+        self.done.push(Metric { data: Some(data), ..self.family.clone() });
     }
 
     fn read_sample(&mut self, line: &str) -> Option<()> {
@@ -124,21 +109,10 @@ impl Transcoder {
 }
 
 /// Adds one line to `point`, and returns the point after its last line.
-fn read_histogram(
-    point: &mut HistogramDataPoint,
-    name: &str,
-    labels: &str,
-    value: &str,
-) -> Option<HistogramDataPoint> {
+fn read_histogram(point: &mut HistogramDataPoint, name: &str, labels: &str, value: &str) -> Option<HistogramDataPoint> {
     if name.ends_with("_bucket") {
-        let bound: f64 = pairs(labels)
-            .find(|(label, _)| *label == "le")?
-            .1
-            .parse()
-            .ok()?;
-        point
-            .explicit_bounds
-            .extend(bound.is_finite().then_some(bound));
+        let bound: f64 = pairs(labels).find(|(label, _)| *label == "le")?.1.parse().ok()?;
+        point.explicit_bounds.extend(bound.is_finite().then_some(bound));
         // Prometheus buckets include the ones below; OTLP's do not.
         let own = value.parse::<u64>().ok()?.saturating_sub(point.count);
         point.bucket_counts.push(own);
@@ -146,10 +120,7 @@ fn read_histogram(
     } else if name.ends_with("_sum") {
         point.sum = value.parse().ok();
     } else {
-        return Some(HistogramDataPoint {
-            attributes: attributes(labels),
-            ..std::mem::take(point)
-        });
+        return Some(HistogramDataPoint { attributes: attributes(labels), ..std::mem::take(point) });
     }
     None
 }
@@ -166,33 +137,18 @@ fn family(name: &str, kind: &str, description: String) -> Metric {
         .unwrap_or_else(|| name.to_owned());
     let aggregation_temporality = AggregationTemporality::Cumulative.into();
     let data = match kind {
-        "counter" => Data::Sum(Sum {
-            data_points: Vec::new(),
-            aggregation_temporality,
-            is_monotonic: true,
-        }),
-        "histogram" => Data::Histogram(Histogram {
-            data_points: Vec::new(),
-            aggregation_temporality,
-        }),
+        "counter" => Data::Sum(Sum { data_points: Vec::new(), aggregation_temporality, is_monotonic: true }),
+        "histogram" => Data::Histogram(Histogram { data_points: Vec::new(), aggregation_temporality }),
         _ => Data::Gauge(Gauge::default()),
     };
-    Metric {
-        name,
-        description,
-        unit: unit.into(),
-        data: Some(data),
-        ..Metric::default()
-    }
+    Metric { name, description, unit: unit.into(), data: Some(data), ..Metric::default() }
 }
 
 fn attributes(labels: &str) -> Vec<KeyValue> {
     pairs(labels)
         .map(|(key, value)| KeyValue {
             key: key.into(),
-            value: Some(AnyValue {
-                value: Some(any_value::Value::StringValue(value)),
-            }),
+            value: Some(AnyValue { value: Some(any_value::Value::StringValue(value)) }),
             ..KeyValue::default()
         })
         .collect()
@@ -235,22 +191,10 @@ mod tests {
             transcoder.read(line);
             metrics.extend(transcoder.take());
         }
-        let [
-            Metric {
-                name,
-                unit,
-                description,
-                data: Some(Data::Histogram(histogram)),
-                ..
-            },
-        ] = &metrics[..]
-        else {
+        let [Metric { name, unit, description, data: Some(Data::Histogram(histogram)), .. }] = &metrics[..] else {
             panic!("{metrics:?}");
         };
-        assert_eq!(
-            [name, unit, description],
-            ["scaler.pinger.fetch.duration", "s", "Time taken."]
-        );
+        assert_eq!([name, unit, description], ["scaler.pinger.fetch.duration", "s", "Time taken."]);
         let point = &histogram.data_points[0];
         assert_eq!(point.explicit_bounds, [0.5, 1.0]);
         assert_eq!(point.bucket_counts, [2, 0, 3]);
@@ -261,13 +205,6 @@ mod tests {
     #[test]
     fn label_values_are_unescaped() {
         let read: Vec<_> = pairs(r#"a="x\",b=\\",c="",d="1\n2"}"#).collect();
-        assert_eq!(
-            read,
-            [
-                ("a", "x\",b=\\".into()),
-                ("c", String::new()),
-                ("d", "1\n2".into())
-            ]
-        );
+        assert_eq!(read, [("a", "x\",b=\\".into()), ("c", String::new()), ("d", "1\n2".into())]);
     }
 }
