@@ -64,7 +64,9 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
         let deadline = head_began
             .map_or(quiet_since + or_never(options.idle_timeout), |began| began + or_never(options.header_timeout));
         timer.as_mut().reset(deadline);
+        let room_for_head = options.capacity.memory.charge(head.len());
         let arrival = next_bytes(&mut stream, client, timer.as_mut(), head.is_empty()).await;
+        drop(room_for_head);
         match arrival {
             Arrival::Bytes(bytes) => head = if head.is_empty() { bytes } else { [head, bytes].concat().into() },
             Arrival::Late if head_began.is_some() => return Box::pin(refuse_slow_head(stream)).await,

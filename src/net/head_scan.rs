@@ -9,14 +9,14 @@ const FIELD: &[u8] = b"content-length:";
 pub(super) struct HeadScan {
     /// How much of `FIELD` this line has matched; `None` once it differs.
     matched: Option<usize>,
-    is_over: bool,
+    pub(super) has_seen_end: bool,
     pub(super) has_length: bool,
 }
 
 impl HeadScan {
     /// Takes the head in any pieces, and ignores what follows it.
     pub(super) fn feed(&mut self, mut bytes: &[u8]) {
-        while !self.is_over {
+        while !self.has_seen_end {
             let Some(matched) = self.matched else {
                 let Some(line_end) = memchr::memchr(b'\n', bytes) else { return };
                 (bytes, self.matched) = (&bytes[line_end + 1..], Some(0));
@@ -25,10 +25,9 @@ impl HeadScan {
             let Some((&byte, rest)) = bytes.split_first() else { return };
             if FIELD.get(matched) == Some(&byte.to_ascii_lowercase()) {
                 (bytes, self.matched) = (rest, Some(matched + 1));
-                self.has_length = matched + 1 == FIELD.len();
-                self.is_over = self.has_length;
+                self.has_length |= matched + 1 == FIELD.len();
             } else {
-                self.is_over = matched == 0 && matches!(byte, b'\r' | b'\n');
+                self.has_seen_end = matched == 0 && matches!(byte, b'\r' | b'\n');
                 self.matched = None;
             }
         }

@@ -25,7 +25,7 @@ use super::{Client, MAX_HEAD_BYTES, MAX_HEAD_FIELDS, Memory, Reservation, Stream
 /// A connection with no request for this long gives its buffers back.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
 /// A head up to this size is covered by [`Memory::HTTP1`].
-const ORDINARY_HEAD: usize = 8 * 1024;
+const ORDINARY_HEAD: usize = 16 * 1024;
 
 pub(super) enum End {
     Quiet {
@@ -204,11 +204,11 @@ impl Tap {
             self.scan.feed(bytes);
         }
         client.declared_length.store(self.scan.has_length, Relaxed);
-        if self.head_bytes > ORDINARY_HEAD && self.large_head.is_none() {
+        self.head_bytes += bytes.len();
+        if self.head_bytes > ORDINARY_HEAD && !self.scan.has_seen_end && self.large_head.is_none() {
             let memory = client.seat.shared.options.capacity.memory;
             self.large_head = Some(memory.reserve_to_wait(MAX_HEAD_BYTES as usize).ok_or(io::ErrorKind::OutOfMemory)?);
         }
-        self.head_bytes += bytes.len();
         Ok(())
     }
 }

@@ -43,17 +43,22 @@ where
                 hyper::service::service_fn(move |request| service.clone().call(request))
             )
     );
-    let idle = pin!(async {
-        let timeout = or_never(shared.options.idle_timeout);
-        if client.is_surplus() {
-            return sleep(Duration::from_secs(1)).await;
+    let idle = pin!(shared.drain.run_until_cancelled(async {
+        // Until its first request a connection has only the header timeout, as it already takes memory.
+        sleep(if client.is_surplus() {
+            Duration::from_secs(1)
+        } else {
+            or_never(shared.options.header_timeout).min(or_never(shared.options.idle_timeout))
+        })
+        .await;
+        if client.begun() > 0 && !client.is_surplus() {
+            quiet_for(client, or_never(shared.options.idle_timeout)).await;
         }
-        shared.drain.run_until_cancelled(quiet_for(client, timeout)).await;
-    });
+    }));
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = idle => connection.as_mut().graceful_shutdown(),
+        _ = idle => connection.as_mut().graceful_shutdown(),
     }
     tokio::select! {
         _ = connection => {}

@@ -26,7 +26,7 @@ impl Memory {
     pub const STREAM: usize = 4 * KIB;
     pub const TLS: usize = 24 * KIB;
     /// The narrow chunks of a forwarded request's bodies.
-    pub const EXCHANGE: usize = 12 * KIB;
+    pub const CHUNKS: usize = 12 * KIB;
 
     /// Lives as long as the process, so that a reservation needs no reference count.
     pub(super) fn new(limit: Option<usize>) -> Self {
@@ -66,9 +66,24 @@ impl Memory {
         Reservation { memory: self, bytes }
     }
 
-    /// The HTTP/2 window of one stream, which is how much of its body can pile up here.
+    fn is_tight(self) -> bool {
+        self.0.is_some_and(|budget| budget.limit < 192 * KIB * KIB)
+    }
+
+    /// The HTTP/2 window of a client's stream, which is how much of its body can pile up here.
     pub fn stream_window(self) -> u32 {
-        if self.0.is_some_and(|budget| budget.limit < 192 * KIB * KIB) { 65_535 } else { 256 * 1024 }
+        if self.is_tight() { 65_535 } else { 256 * 1024 }
+    }
+
+    /// The same for a backend's stream. Backends are near, so a small window slows them less.
+    pub fn backend_window(self) -> u32 {
+        if self.is_tight() { 32 * 1024 } else { 256 * 1024 }
+    }
+
+    /// What forwarding one request can take, beside its connections.
+    pub fn exchange(self, may_be_http2: bool, has_body: bool) -> usize {
+        let windows = usize::from(may_be_http2) * (1 + usize::from(has_body));
+        Self::CHUNKS + windows * self.backend_window() as usize
     }
 }
 

@@ -8,9 +8,8 @@ use http::{Response, StatusCode, Version};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
-use tokio::time::{Sleep, sleep_until};
 
-use super::error::Error;
+use super::deadline::Bounded;
 use super::exchange::{CLIENT_LEFT, Exchange};
 use crate::net::{BoxError, Flow};
 use crate::upstream::ResponseBody;
@@ -19,7 +18,6 @@ pub struct Body {
     source: Source,
     flow: Flow,
     exchange: Option<Box<Exchange>>,
-    deadline: Option<Pin<Box<Sleep>>>,
     /// The status on the wire, where that is not the one to record: gRPC errors travel as 200.
     sent_as: Option<StatusCode>,
     is_over: bool,
@@ -33,7 +31,7 @@ enum Source {
 
 impl Body {
     fn new(source: Source) -> Self {
-        Self { source, flow: Flow::default(), exchange: None, deadline: None, sent_as: None, is_over: false }
+        Self { source, flow: Flow::default(), exchange: None, sent_as: None, is_over: false }
     }
 
     pub(super) fn boxed(body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
@@ -63,14 +61,15 @@ impl Body {
             *response.status_mut() = status;
         }
         let body = response.body_mut();
-        if let Some(deadline) = exchange.deadline().filter(|_| !matches!(body.source, Source::Whole(_))) {
-            body.deadline = Some(Box::pin(sleep_until(deadline.instant())));
-        }
+        let deadline = exchange.deadline().filter(|_| !body.is_end_stream());
         body.exchange = Some(exchange);
+        if let Some(deadline) = deadline {
+            *body = Self::boxed(Bounded::new(std::mem::replace(body, Bytes::new().into()), deadline));
+        }
     }
 
     #[cold]
-    fn fail(&mut self, status: StatusCode, cause: &'static str, error: BoxError) -> BoxError {
+    pub(super) fn fail(&mut self, status: StatusCode, cause: &'static str, error: BoxError) -> BoxError {
         self.is_over = true;
         if let Some(exchange) = &mut self.exchange {
             (exchange.status, exchange.cause) = (status, cause);
@@ -97,13 +96,6 @@ impl http_body::Body for Body {
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Some(Err(self.fail(
-                StatusCode::GATEWAY_TIMEOUT,
-                "request_timeout",
-                Error::RequestTimeout.into(),
-            ))));
-        }
         ready!(self.flow.poll_ready(cx));
         let frame = match &mut self.source {
             Source::Whole(bytes) => (!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))),

@@ -11,8 +11,8 @@ use super::exchange::Exchange;
 use super::hold::{DIAL_FOR, Hold};
 use super::{headers, retry};
 use crate::counts::Moment;
+use crate::net::BoxError;
 use crate::net::tls::Alpn;
-use crate::net::{BoxError, Memory};
 use crate::routing::Route;
 use crate::upstream::{AppProtocol, Backend, Choice, DialError, Failure, Lease, RequestBody, Transport};
 
@@ -101,15 +101,16 @@ async fn attempt(
     tries: &mut Tries,
 ) -> Result<Attempt, Error> {
     let session = Arc::clone(&exchange.session);
+    let transport = transport(exchange, hold.route, backend)?;
     while exchange.memory[1].is_none() {
-        exchange.memory[1] = session.options().capacity.memory.reserve(Memory::EXCHANGE);
+        let memory = session.options().capacity.memory;
+        exchange.memory[1] = memory.reserve(memory.exchange(transport.versions != Alpn::Http1, exchange.has_body));
         match exchange.memory[1] {
             Some(_) => {}
             None if hold.has_waited() => Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await,
             None => return Err(Error::Overloaded("memory")),
         }
     }
-    let transport = transport(exchange, hold.route, backend)?;
     let is_replayable = exchange.is_replayable();
     // A tunnel never gives its connection back, so it gains little from a used one.
     let may_reuse = !tries.needs_new_connection && exchange.upgrade.is_none();
@@ -155,6 +156,7 @@ async fn attempt(
             Ok(Attempt::Again(None))
         }
         Err(Failure::Broken(error)) => Err(Error::Broken(error)),
+        Err(Failure::Tls(error)) => Err(Error::Tls(error)),
         Err(Failure::Malformed(error)) => Err(Error::BadResponse(error)),
         Err(Failure::ClientBody) => Err(Error::ClientBody),
         Err(Failure::TimedOut) => Err(Error::HeaderTimeout),

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use http::Version;
 use http::header::HOST;
-use http_body::Body as _;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep_until;
 
@@ -281,11 +280,7 @@ impl<'r> Hold<'r> {
             let is_nearly_full = holds.available_permits() <= capacity.max_held / 8;
             let permit =
                 Arc::clone(holds).try_acquire_owned().ok().filter(|_| !is_nearly_full || counts.held() < FEW_HELD);
-            // A body of unknown length can fill its stream's whole window while nothing reads it.
-            let is_open_stream =
-                exchange.head.version == Version::HTTP_2 && exchange.body.size_hint().exact().is_none();
-            let body = if is_open_stream { capacity.memory.stream_window() as usize } else { Memory::EXCHANGE };
-            let memory = capacity.memory.reserve_to_wait(if exchange.has_body { body } else { 0 });
+            let memory = capacity.memory.reserve_to_wait(if exchange.has_body { Memory::CHUNKS } else { 0 });
             let (permit, memory) = permit.zip(memory).ok_or(Error::Overloaded("held requests"))?;
             Ok((counts.hold(route_limit).ok_or(Error::TooManyWaiting)?, permit, memory))
         };

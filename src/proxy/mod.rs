@@ -3,6 +3,7 @@
 mod access;
 mod body;
 mod cache;
+mod deadline;
 mod error;
 mod exchange;
 mod forward;

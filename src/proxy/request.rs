@@ -124,9 +124,12 @@ fn admit(exchange: &mut Exchange) -> Result<(), Error> {
     if exchange.head.version == Version::HTTP_2 {
         let memory = exchange.session.options().capacity.memory;
         let window = u64::from(memory.stream_window());
-        let body = usize::try_from(exchange.body.size_hint().exact().unwrap_or(window / 4).min(window)).unwrap_or(0);
-        exchange.memory[0] =
-            Some(memory.reserve(Memory::STREAM + exchange.survey.bytes + body).ok_or(Error::Overloaded("memory"))?);
+        let reserve = |bytes| memory.reserve(bytes).ok_or(Error::Overloaded("memory"));
+        exchange.memory[0] = Some(reserve(Memory::STREAM + exchange.survey.bytes)?);
+        if exchange.has_body {
+            let unread = exchange.body.size_hint().exact().unwrap_or(window).min(window);
+            exchange.body.keep_until_sent(reserve(usize::try_from(unread).unwrap_or(0))?);
+        }
     }
     Ok(())
 }

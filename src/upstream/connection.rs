@@ -32,6 +32,7 @@ pub enum Failure {
     Unsent(Box<Request<RequestBody>>),
     /// The connection ended. The backend may have acted.
     Broken(BoxError),
+    Tls(BoxError),
     /// What came back is not a response.
     Malformed(BoxError),
     /// The client's body broke off.

@@ -76,11 +76,19 @@ impl Connection {
 
 #[cold]
 fn failure(mut error: TrySendError<Request<RequestBody>>) -> Failure {
-    if let Some(request) = error.take_message() {
-        return Failure::Unsent(Box::new(request));
-    }
+    let unsent = error.take_message();
     let error = error.into_error();
-    if error.source().is_some_and(<dyn Error>::is::<ClientBodyError>) {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    // In TLS 1.3 a refusal of our certificate comes after the handshake.
+    if causes.any(|cause| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|cause| cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()))
+    }) {
+        Failure::Tls(error.into())
+    } else if let Some(request) = unsent {
+        Failure::Unsent(Box::new(request))
+    } else if error.source().is_some_and(<dyn Error>::is::<ClientBodyError>) {
         Failure::ClientBody
     } else if error.is_parse() {
         Failure::Malformed(error.into())

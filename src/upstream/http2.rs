@@ -40,26 +40,22 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) async fn start(stream: net::Stream, security: Security, memory: Memory) -> Result<Self, DialError> {
-        let failed = |error: h2::Error| match error.is_io() || error.is_remote() {
-            true => DialError::Refused(io::Error::other(error)),
-            false => DialError::NotHttp2(error),
-        };
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEAD_BYTES)
-            .max_send_buffer_size(memory.stream_window() as usize)
-            .initial_window_size(memory.stream_window())
+            .max_send_buffer_size(memory.backend_window() as usize)
+            .initial_window_size(memory.backend_window())
             // Room for every stream, so that one slow client never stalls the others.
-            .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
+            .initial_connection_window_size(MAX_STREAMS * memory.backend_window())
             .handshake(stream.without_read_limit())
             .await
-            .map_err(failed)?;
+            .map_err(dial_error)?;
         // The backend's settings come before its answer to a ping, so its stream limit is known from here on.
         if let Some(mut pings) = connection.ping_pong() {
             tokio::select! {
                 biased;
-                ended = &mut connection => return Err(ended.map_or_else(failed, |()| io::Error::from(io::ErrorKind::UnexpectedEof).into())),
-                pong = pings.ping(h2::Ping::opaque()) => pong.map_err(failed)?,
+                ended = &mut connection => return Err(ended.map_or_else(dial_error, |()| io::Error::from(io::ErrorKind::UnexpectedEof).into())),
+                pong = pings.ping(h2::Ping::opaque()) => pong.map_err(dial_error)?,
             };
         }
         let memory = memory.charge(Memory::HTTP2 + if security == Security::Plain { 0 } else { Memory::TLS });
@@ -88,6 +84,15 @@ impl Connection {
             slot: self.slots.clone(),
             is_tls: self.security != Security::Plain,
         })
+    }
+}
+
+fn dial_error(error: h2::Error) -> DialError {
+    match error.get_io().map(io::Error::kind) {
+        // In TLS 1.3 a refusal of our certificate comes after the handshake.
+        Some(io::ErrorKind::InvalidData) => DialError::Tls(io::Error::other(error)),
+        None if !error.is_remote() => DialError::NotHttp2(error),
+        _ => DialError::Refused(io::Error::other(error)),
     }
 }
 

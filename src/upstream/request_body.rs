@@ -10,7 +10,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use crate::counts::Moment;
-use crate::net::{Flow, OpenRequest};
+use crate::net::{Flow, OpenRequest, Reservation};
 
 /// When the last of a body was handed to a backend's connection.
 pub(super) type SentAt = Arc<OnceLock<Moment>>;
@@ -32,6 +32,7 @@ struct Streaming {
     flow: Flow,
     sent: SentAt,
     request: OpenRequest,
+    memory: Option<Reservation>,
 }
 
 impl RequestBody {
@@ -44,6 +45,7 @@ impl RequestBody {
                 flow: Flow::default(),
                 sent: SentAt::default(),
                 request: request(),
+                memory: None,
             })
         }))
     }
@@ -51,6 +53,12 @@ impl RequestBody {
     /// Whether the request has no body at all.
     pub fn is_absent(&self) -> bool {
         self.0.is_none()
+    }
+
+    pub fn keep_until_sent(&mut self, memory: Reservation) {
+        if let Some(body) = &mut self.0 {
+            body.memory = Some(memory);
+        }
     }
 
     pub(super) fn sent_at(&self) -> Option<SentAt> {
@@ -118,6 +126,7 @@ impl Body for RequestBody {
         };
         if body.is_over() {
             body.sent.get_or_init(Moment::now);
+            body.memory = None;
             return Poll::Ready(frame.map(Ok));
         }
         Poll::Ready(frame.map(|frame| Ok(frame.map_data(|data| body.flow.lend(data)))))
