@@ -9,6 +9,7 @@ mod compile;
 mod feed;
 mod files;
 mod health;
+mod index;
 mod key;
 mod metrics;
 mod model;

@@ -1,9 +1,8 @@
 //! The latest version of every object, with the indexes that keep a change local.
 
-use std::hash::Hash;
-
 use foldhash::{HashMap, HashSet};
 
+use super::index::Index;
 use super::key::{Id, Key, Kind};
 use super::model::{Ingress, IngressClass, Object, Policy, Slice, Update};
 use super::subscription::{Availability, Subscription};
@@ -106,7 +105,7 @@ impl Store {
     }
 
     pub fn named_secrets(&self) -> impl Iterator<Item = &Key> {
-        self.namers_by_secret.0.keys().filter(|secret| self.is_named(secret))
+        self.namers_by_secret.keys().filter(|secret| self.is_named(secret))
     }
 
     pub fn is_current(&self, update: &Update) -> bool {
@@ -154,7 +153,7 @@ impl Store {
             Object::IngressClass(_) if self.ingress_class.as_ref() == Some(key) => {
                 let ingresses = self.objects[Kind::Ingress as usize].keys();
                 self.changes.objects.extend(ingresses.map(|key| (Kind::Ingress, key.clone())));
-                self.secrets_to_review.extend(self.namers_by_secret.0.keys().cloned());
+                self.secrets_to_review.extend(self.namers_by_secret.keys().cloned());
             }
             // An InterceptorRoute replaces the HTTPScaledObject of its name.
             Object::Route(_) if *kind == Kind::InterceptorRoute && self.get(Kind::HttpScaledObject, key).is_some() => {
@@ -167,30 +166,5 @@ impl Store {
             self.secrets_to_review.insert(secret.clone());
         }
         self.changes.objects.insert(id.clone());
-    }
-}
-
-/// A map to small sets.
-struct Index<K, V>(HashMap<K, Vec<V>>);
-
-impl<K, V> Default for Index<K, V> {
-    fn default() -> Self {
-        Self(HashMap::default())
-    }
-}
-
-impl<K: Clone + Eq + Hash, V: Clone + Eq> Index<K, V> {
-    fn get(&self, key: &K) -> &[V] {
-        self.0.get(key).map_or(&[], Vec::as_slice)
-    }
-
-    fn set(&mut self, key: &K, value: &V, present: bool) {
-        let values = self.0.entry(key.clone()).or_insert_with(|| Vec::with_capacity(1));
-        values.retain(|known| known != value);
-        if present {
-            values.push(value.clone());
-        } else if values.is_empty() {
-            self.0.remove(key);
-        }
     }
 }

@@ -66,6 +66,9 @@ async fn a_mistake_in_a_route_names_its_file_object_and_field() {
     }
     let output = expect([route("shop").spec(json!({"colour": 1})), route_policy("shop")], "spec.colour").await;
     assert!(output.contains(": 1 error,"), "the policy is not to blame: {output}");
+    let names = |prefix: &str| (0..300).map(|index| format!("{prefix}{index}")).collect::<Vec<_>>();
+    let vast = json!({"hosts": names("host"), "pathPrefixes": names("/path")});
+    expect([http_scaled_object("shop").spec(vast)], "come to 90000, and may be at most 50000").await;
     let both = json!({"scalingMetric": {"concurrency": {}, "requestRate": {}}});
     expect([http_scaled_object("shop").spec(both)], "only requestRate counts").await;
 }
@@ -142,6 +145,8 @@ async fn a_mistake_in_a_policy_or_an_ingress_says_what_follows_from_it() {
     )
     .await;
 
+    let hostless = json!({"rules": vec![json!({}); 100], "tls": vec![json!({"secretName": "a"}); 100]});
+    expect([ingress("site", "", &[]).spec(hostless)], "at most 5000 paths and TLS hosts").await;
     let bucket = backend("shop").with(json!({"service": null, "resource": {"kind": "Bucket", "name": "a"}}));
     let ingress = ingress("site", "a.test", &[("Prefix", "/", "shop")]).spec(json!({"defaultBackend": bucket}));
     expect([ingress], "Ingress default/site: spec.defaultBackend: only a Service can be a backend").await;

@@ -55,8 +55,12 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn check_service(&mut self, ServicePort { service: key, port }: &ServicePort) {
-        let Some(Object::Service(service)) = self.get(Kind::Service, key) else {
-            return self.report_absent(Kind::Service, key, "ServiceNotFound");
+        let service = match self.get(Kind::Service, key) {
+            Some(Object::Service(service)) => service,
+            Some(_) => {
+                return self.report(Class::Unknown, "Unreadable", format!("Service {:?} cannot be read", key.name()));
+            }
+            None => return self.report_absent(Kind::Service, key, "ServiceNotFound"),
         };
         // An ExternalName Service need not list its ports.
         let needs_entry = service.external_name.is_none() || matches!(port, Port::Name(_));

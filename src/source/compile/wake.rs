@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::Node;
 use crate::counts::Registry;
+use crate::source::index::Index;
 
 /// Bounds what one request can cost, and the memory of a long chain.
 const MOST_FOLLOWERS: usize = 256;
 
 /// An edge is listed once for each route that makes it.
-type Edges = HashMap<Arc<str>, Vec<Arc<str>>>;
+type Edges = Index<Arc<str>, Arc<str>>;
 
 #[derive(Default)]
 pub struct WakeGraph {
@@ -26,11 +27,11 @@ impl WakeGraph {
         let wake_with = node.rare.as_ref().map_or(&[][..], |rare| &rare.wake_with);
         for leader in node.routes.iter().map(|route| route.counts.key()) {
             for follower in wake_with.iter().map(|key| key.as_str().into()) {
-                set_edge(&mut self.followers, leader, &follower, present);
-                set_edge(&mut self.leaders, &follower, leader, present);
+                self.followers.set(leader, &follower, present);
+                self.leaders.set(&follower, leader, present);
             }
             // A follower's counts may have just come or gone, which its leaders must hear of.
-            if !wake_with.is_empty() || self.leaders.contains_key(leader) {
+            if !wake_with.is_empty() || !self.leaders.get(leader).is_empty() {
                 self.touched.insert(Arc::clone(leader));
             }
         }
@@ -51,24 +52,12 @@ impl WakeGraph {
     }
 }
 
-fn set_edge(edges: &mut Edges, from: &Arc<str>, to: &Arc<str>, present: bool) {
-    let targets = edges.entry(Arc::clone(from)).or_default();
-    if present {
-        targets.push(Arc::clone(to));
-    } else if let Some(index) = targets.iter().position(|target| target == to) {
-        targets.swap_remove(index);
-    }
-    if targets.is_empty() {
-        edges.remove(from);
-    }
-}
-
 /// `found` and what it leads to, nearest first.
 fn reachable(edges: &Edges, mut found: Vec<Arc<str>>, most: usize) -> Vec<Arc<str>> {
     let mut seen: HashSet<_> = found.iter().cloned().collect();
     let mut next = 0;
     while let Some(key) = found.get(next).filter(|_| found.len() < most) {
-        let targets = edges.get(key).into_iter().flatten();
+        let targets = edges.get(key).iter();
         found.extend(targets.filter(|target| seen.insert(Arc::clone(target))).cloned());
         next += 1;
     }

@@ -6,18 +6,44 @@ use serde_json::Value;
 
 /// Calls `each` for every document that is not empty. An error never quotes the file, which may
 /// hold keys.
-pub fn parse(bytes: &[u8], mut each: impl FnMut(Value)) -> Result<(), String> {
+pub fn parse(bytes: &[u8], each: impl FnMut(Value)) -> Result<(), String> {
     let mut text = decode(bytes)?;
     // Joining files with `cat` leaves byte order marks at the start of later lines too.
     if text.contains("\n\u{feff}") {
         text = text.replace("\n\u{feff}", "\n").into();
     }
     let text = text.trim_start_matches('\u{feff}');
-    let mut emit = |mut document: Value| {
-        drop_nulls(&mut document);
-        if !document.is_null() {
-            each(document);
+    split(text, each).map_err(|error| match likely_cause(text) {
+        Some(cause) => format!("{error}; {cause}"),
+        None => error,
+    })
+}
+
+/// What comes along when text is pasted, and makes a parser stumble somewhere else.
+fn likely_cause(text: &str) -> Option<String> {
+    text.lines().zip(1..).find_map(|(line, number)| {
+        let start = line.trim_start_matches([' ', '\t', '-']);
+        if start.starts_with('\u{a0}') || line.contains(":\u{a0}") {
+            Some(format!("line {number} has a no-break space where a plain one belongs"))
+        } else if start.starts_with("//") {
+            Some(format!("line {number} has a // comment, which neither JSON nor YAML allows"))
+        } else if line.starts_with("```") {
+            Some(format!("line {number} is a Markdown fence"))
+        } else {
+            start.starts_with("{{").then(|| format!("line {number} is a template; render it first"))
         }
+    })
+}
+
+fn split(text: &str, mut each: impl FnMut(Value)) -> Result<(), String> {
+    let mut emit = |mut document: Value| {
+        normalize(&mut document);
+        match document {
+            Value::Null => {}
+            Value::Object(_) | Value::Array(_) => each(document),
+            _ => return Err("expected a Kubernetes object, found plain text".to_owned()),
+        }
+        Ok(())
     };
 
     // JSON values in a row, as `jq` prints them, are not YAML.
@@ -26,12 +52,12 @@ pub fn parse(bytes: &[u8], mut each: impl FnMut(Value)) -> Result<(), String> {
         && json().into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok())
     {
         for document in json().into_iter() {
-            emit(document.map_err(|error| error.to_string())?);
+            emit(document.map_err(|error| error.to_string())?)?;
         }
         return Ok(());
     }
     for document in serde_saphyr::read_with_options(&mut text.as_bytes(), yaml_options()) {
-        emit(document.map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?);
+        emit(document.map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?)?;
     }
     Ok(())
 }
@@ -72,14 +98,19 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     }
 }
 
-/// The API server takes a null field as one left out.
-fn drop_nulls(value: &mut Value) {
+/// As for kubectl, a null field is one left out, and 80.0 is 80.
+fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalize);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Number(number) => {
+            if let Some(whole) = number.to_string().strip_suffix(".0").and_then(|digits| digits.parse::<i64>().ok()) {
+                *value = whole.into();
+            }
+        }
         _ => {}
     }
 }
@@ -105,7 +136,7 @@ mod tests {
             "\u{feff}a: é\n---\n\u{feff}b: [1]".into(),
             "---\n# Source: a.yaml\n---\na: é\nc: null\n...\n---\n---\nb:\n- 1\n---\n".into(),
             "{\n\t\"a\": \"\\u00e9\"\n}\n{\"b\": [1]}".into(),
-            "{a: é}\n---\n{b: [1]}".into(),
+            "{a: é}\n---\n{b: [1.0]}".into(),
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
         ];
@@ -120,6 +151,19 @@ mod tests {
         assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
         assert!(documents(b"a: 1\na: 2\n").unwrap_err().contains("duplicate"));
         assert!(documents(b"a: 1\nb: \xe9\n").unwrap_err().contains("line 2 is not UTF-8"));
+    }
+
+    #[test]
+    fn errors_name_what_pasting_left_behind() {
+        for (text, cause) in [
+            ("a:\u{a0}1\nb: 2\n", "line 1 has a no-break space"),
+            ("// note\n{\n\"a\": 1}", "line 1 has a // comment"),
+            ("```yaml\na: 1\n```\n", "line 1 is a Markdown fence"),
+            ("a: 1\n{{- if .Values.b }}\nb: 2\n", "line 2 is a template"),
+        ] {
+            let error = documents(text.as_bytes()).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::{documents, schema, walk};
 use crate::source::Error;
-use crate::source::key::{Id, Kind};
-use crate::source::model::{Decoder, Metadata, Update};
+use crate::source::key::{Id, Key, Kind};
+use crate::source::model::{Decoder, Metadata, Object, Update};
 use crate::source::subscription::{Scope, Subscription};
 
 /// Something that `kubectl apply` would have refused.
@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
             return items.into_iter().filter(Value::is_object).for_each(|item| self.document(file, item));
         }
         if !document.is_object() {
-            return self.mistake(file, None, "expected a Kubernetes object, found plain text".into());
+            return self.mistake(file, None, "items: expected Kubernetes objects".into());
         }
         let items = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
         if let Some(item_kind) = items
@@ -147,6 +147,9 @@ impl<'a> Pass<'a> {
             }
         }
         if !messages.is_empty() {
+            // It is there, so what names it must not be blamed as well.
+            let id = (kind, Key::new(namespace, name));
+            self.loaded.updates.push(Update { id, object: Object::Ignored, fingerprint: 0, error: None, json: None });
             return Err(messages);
         }
         let json = document.to_string();

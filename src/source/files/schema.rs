@@ -83,6 +83,7 @@ impl Validator {
                 let hint = match (expected, found) {
                     ("string", Value::Number(_) | Value::Bool(_)) => "; put it in quotes",
                     ("integer", Value::String(text)) if text.parse::<i64>().is_ok() => "; remove the quotes",
+                    ("integer", Value::Number(_)) => " with a fraction, or too large",
                     _ => "",
                 };
                 self.report(

@@ -8,6 +8,8 @@ use crate::routing::{HostPattern, PathPattern, Rule};
 use crate::source::key::Key;
 
 const CONTROLLER: &str = "wakegate.dev/ingress";
+/// Bounds the work and memory that one tenant's object can take.
+const MOST_ENTRIES: usize = 5000;
 
 #[derive(Clone, Copy)]
 pub struct IngressClass {
@@ -54,6 +56,10 @@ impl Ingress {
             return Ok(None);
         }
         let mut ingress = Self { created: metadata.created(), names_class: class.is_some(), ..Self::default() };
+        if entries(&spec) > MOST_ENTRIES {
+            ingress.errors.push(format!("spec: an Ingress may have at most {MOST_ENTRIES} paths and TLS hosts in all"));
+            return Ok(Some(ingress));
+        }
         for (index, rule) in spec.rules.iter().flatten().enumerate() {
             let field = format!("spec.rules[{index}]");
             let Some(host) = ingress.host(&format!("{field}.host"), rule.host.as_deref().unwrap_or_default()) else {
@@ -130,6 +136,17 @@ impl Ingress {
         };
         self.certificates.push((key.sibling(secret), hosts));
     }
+}
+
+/// Paths and TLS hosts. A TLS entry without hosts stands for every rule's.
+fn entries(spec: &IngressSpec) -> usize {
+    let rules = spec.rules.as_deref().unwrap_or_default();
+    let paths = rules.iter().map(|rule| rule.http.as_ref().map_or(0, |http| http.paths.len()).max(1));
+    let hosts = spec.tls.iter().flatten().map(|entry| match entry.hosts.as_deref() {
+        None | Some([]) => rules.len().max(1),
+        Some(hosts) => hosts.len(),
+    });
+    paths.chain(hosts).sum()
 }
 
 fn path_pattern(path: &HTTPIngressPath) -> Result<PathPattern, String> {

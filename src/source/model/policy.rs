@@ -18,6 +18,8 @@ use crate::source::key::{Id, Key, Kind};
 
 /// Bounds the memory of a compiled expression, and with it the time that a match can take.
 const LARGEST_EXPRESSION: usize = 256 << 10;
+/// What one policy's expressions share, in equal parts.
+const ALL_EXPRESSIONS: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Policy {
@@ -99,8 +101,10 @@ impl Policy {
             self.errors.push("spec.targetRefs: must not be empty".into());
         }
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
+        let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
+        let size = LARGEST_EXPRESSION.min(ALL_EXPRESSIONS / expressions.max(1));
         for (index, given) in spec.dont_wake.into_iter().flatten().enumerate() {
-            let entry = self.keep(dont_wake(&format!("spec.dontWake[{index}]"), key, given));
+            let entry = self.keep(dont_wake(&format!("spec.dontWake[{index}]"), key, given, size));
             self.dont_wake.extend(entry);
         }
         self.waiting_page = spec.waiting_page.and_then(|given| self.keep(waiting_page(key, given)));
@@ -136,9 +140,10 @@ fn limits(given: &api::Limits) -> Result<PodLimits, String> {
     })
 }
 
-fn dont_wake(field: &str, key: &Key, given: api::DontWake) -> Result<DontWake, String> {
-    let user_agent =
-        given.user_agent.map(|text| expression(&text).map_err(|cause| format!("{field}.userAgent: {cause}")));
+fn dont_wake(field: &str, key: &Key, given: api::DontWake, expression_size: usize) -> Result<DontWake, String> {
+    let user_agent = given
+        .user_agent
+        .map(|text| expression(&text, expression_size).map_err(|cause| format!("{field}.userAgent: {cause}")));
     let methods = fields::each(format_args!("{field}.methods"), given.methods.iter().flatten(), |name| {
         let method = name.parse().ok().filter(|_| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-'));
         method.ok_or_else(|| format!("expected a method in capitals, found {name:?}"))
@@ -163,14 +168,12 @@ fn dont_wake(field: &str, key: &Key, given: api::DontWake) -> Result<DontWake, S
 }
 
 /// Headers are bytes, so classes such as `\w` are ASCII, as they are in Go. That keeps them small.
-fn expression(text: &str) -> Result<Regex, String> {
-    let built = RegexBuilder::new(text)
-        .unicode(false)
-        .size_limit(LARGEST_EXPRESSION)
-        .dfa_size_limit(LARGEST_EXPRESSION)
-        .build();
+fn expression(text: &str, size: usize) -> Result<Regex, String> {
+    let built = RegexBuilder::new(text).unicode(false).size_limit(size).dfa_size_limit(size).build();
     built.map_err(|error| match error {
-        regex::Error::CompiledTooBig(_) => "the expression is too large once compiled".into(),
+        regex::Error::CompiledTooBig(_) => {
+            format!("the expression is too large: compiled, it may take {} KiB", size >> 10)
+        }
         // The lines before the last draw the expression.
         error => {
             let text = error.to_string();
