@@ -11,6 +11,7 @@ pub const DEFAULT_TARGET: i64 = 100;
 /// A route, and the workload that KEDA scales for it.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "the operator reads some fields as JSON; here they only make the schema")]
 pub struct Spec {
     /// Exact names, wildcards such as `*.example.com`, or `*`. Left out, every host matches.
     pub hosts: Option<Vec<String>>,
@@ -41,6 +42,7 @@ pub struct Spec {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = super::crds::exactly_one_port)]
+#[expect(dead_code, reason = "the operator reads some fields as JSON; here they only make the schema")]
 pub struct ScaleTargetRef {
     /// The workload's API version. KEDA assumes `apps/v1`.
     pub api_version: Option<String>,
@@ -74,6 +76,7 @@ pub struct FailoverRef {
 
 /// Replica bounds.
 #[derive(Debug, Deserialize, JsonSchema)]
+#[expect(dead_code, reason = "the operator reads some fields as JSON; here they only make the schema")]
 pub struct Replicas {
     /// The fewest pods. KEDA assumes 0.
     pub min: Option<i32>,

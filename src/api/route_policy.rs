@@ -201,6 +201,7 @@ pub enum TlsVersion {
 /// TLS from the interceptor to the app.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "these are the API's names")]
 pub struct BackendTls {
     /// A Secret whose `ca.crt` holds the authorities to trust, instead of the interceptor's.
     #[schemars(length(min = 1, max = 253))]

@@ -10,10 +10,11 @@ use super::cluster::{SecretRequests, Watch, fetch_secrets};
 use super::files::{self, Loader};
 use super::health::Health;
 use super::key::{Id, Key, Kind};
+use super::metrics::ExportedStaleness;
 use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
 use super::store::{Changes, Store};
 use super::subscription::{Availability, Subscription};
-use super::{Error, Options, Origin, metrics};
+use super::{Error, Options, Origin};
 
 /// Events that may wait, which is also the most that one burst takes. Nothing waits for a burst to fill.
 const BURST: usize = 128;
@@ -59,6 +60,7 @@ pub struct Feed {
     awaited_secrets: HashSet<Key>,
     synced: bool,
     tasks: JoinSet<()>,
+    staleness: Option<ExportedStaleness>,
 }
 
 impl Feed {
@@ -85,7 +87,7 @@ impl Feed {
                 feed.tasks.spawn(fetch_secrets(client, Arc::clone(&feed.secret_requests), sender));
             }
         }
-        metrics::export_staleness(health);
+        feed.staleness = Some(ExportedStaleness::new(health));
         Ok(feed)
     }
 
@@ -106,6 +108,7 @@ impl Feed {
             awaited_secrets: HashSet::default(),
             synced: false,
             tasks: JoinSet::new(),
+            staleness: None,
         }
     }
 

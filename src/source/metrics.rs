@@ -28,10 +28,21 @@ pub static PROBLEMS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     register(IntGaugeVec::new(opts, &["kind", "object_namespace", "object_name", "reason"]))
 });
 
-/// Exports how stale each watch is, worked out at the time of the scrape.
-pub fn export_staleness(health: &Health) {
-    let opts = Opts::new("wakegate_source_stale_seconds", "How long a watch has been out of date, or 0.");
-    register(GaugeVec::new(opts, &["watch"]).map(|gauges| Staleness { gauges, health: health.clone() }));
+/// While this lives, its source's staleness is exported, worked out at the time of the scrape.
+pub struct ExportedStaleness(Staleness);
+
+impl ExportedStaleness {
+    pub fn new(health: &Health) -> Self {
+        let opts = Opts::new("wakegate_source_stale_seconds", "How long a watch has been out of date, or 0.");
+        Self(register(GaugeVec::new(opts, &["watch"]).map(|gauges| Staleness { gauges, health: health.clone() })))
+    }
+}
+
+impl Drop for ExportedStaleness {
+    fn drop(&mut self) {
+        // An operator starts a new source each time that it wins the lease.
+        let _ = prometheus::unregister(Box::new(self.0.clone()));
+    }
 }
 
 fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {

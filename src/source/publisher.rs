@@ -104,7 +104,7 @@ impl Publisher {
             match class {
                 _ if former.contains(problem) => {}
                 Class::Rejected if *reason == "Invalid" => {
-                    tracing::error!(%kind, object = %key, reason, problem = problem_text, "an object is invalid")
+                    tracing::error!(%kind, object = %key, reason, problem = problem_text, "an object is invalid");
                 }
                 _ => tracing::warn!(%kind, object = %key, reason, problem = problem_text, "an object has a problem"),
             }

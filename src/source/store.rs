@@ -133,7 +133,7 @@ impl Store {
 
     /// Enters an object in the indexes or takes it out, and notes what that touches.
     fn index(&mut self, id: &Id, object: &Object, present: bool) {
-        let (kind, key) = id;
+        let key = &id.1;
         let mut secrets = Vec::new();
         match object {
             Object::Slice(slice) => {
@@ -145,7 +145,7 @@ impl Store {
             Object::Policy(policy) => {
                 for target in &policy.targets {
                     self.policies_by_target.set(target, key, present);
-                    self.changes.objects.insert(target.clone());
+                    self.touch(target);
                 }
                 secrets.extend(policy.secrets());
             }
@@ -155,16 +155,25 @@ impl Store {
                 self.changes.objects.extend(ingresses.map(|key| (Kind::Ingress, key.clone())));
                 self.secrets_to_review.extend(self.namers_by_secret.keys().cloned());
             }
-            // An InterceptorRoute replaces the HTTPScaledObject of its name.
-            Object::Route(_) if *kind == Kind::InterceptorRoute && self.get(Kind::HttpScaledObject, key).is_some() => {
-                self.changes.objects.insert((Kind::HttpScaledObject, key.clone()));
-            }
             _ => {}
         }
         for secret in secrets {
             self.namers_by_secret.set(secret, id, present);
             self.secrets_to_review.insert(secret.clone());
         }
+        self.touch(id);
+    }
+
+    fn touch(&mut self, id: &Id) {
         self.changes.objects.insert(id.clone());
+        // An InterceptorRoute takes over from the HTTPScaledObject of its name, so each bears on the other.
+        let twin = match id.0 {
+            Kind::InterceptorRoute => Kind::HttpScaledObject,
+            Kind::HttpScaledObject => Kind::InterceptorRoute,
+            _ => return,
+        };
+        if matches!(self.get(twin, &id.1), Some(Object::Route(_))) {
+            self.changes.objects.insert((twin, id.1.clone()));
+        }
     }
 }

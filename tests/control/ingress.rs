@@ -20,8 +20,9 @@ fn apps(names: &[&str]) -> (Vec<Pod>, Manifests) {
 
 #[tokio::test]
 async fn paths_and_hosts_match_as_the_specification_says() {
-    // The rules in order, the request's path, and the rule that takes it.
-    const EXAMPLES: [(&[(&str, &str)], &str, Option<usize>); 20] = [
+    /// The rules in order, the request's path, and the rule that takes it.
+    type Example = (&'static [(&'static str, &'static str)], &'static str, Option<usize>);
+    const EXAMPLES: [Example; 20] = [
         (&[("Prefix", "/")], "/any/path", Some(0)),
         (&[("Exact", "/foo")], "/foo", Some(0)),
         (&[("Exact", "/foo")], "/bar", None),

@@ -49,6 +49,11 @@ async fn an_interceptor_route_takes_over_from_the_older_kind_with_its_counts() {
     manifests.delete(&route("shop"));
     wait_text(&gate, "old.test", "pod").await;
     assert_eq!(gate.queue().await["default/shop"]["RequestCount"], 3);
+
+    let guard = json!({"targetRefs": [{"kind": "HTTPScaledObject", "name": "shop"}], "allowCIDRs": ["192.0.2.1"]});
+    manifests.apply([route_policy("shop").spec(guard), route("shop")]);
+    wait_status(&gate, "shop.test", 403).await;
+    wait_problem(&gate, "shop", "TargetNotFound").await;
 }
 
 #[tokio::test]

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
+use http::{Method, StatusCode};
+
 use super::Request;
 use crate::net::tls::ClientAuth;
-use crate::routing::{Access, CachePolicy, HostPattern, Match, Overflow, Route, Table};
+use crate::routing::{Access, HostPattern, Match, Overflow, Policy, Route, Table};
 use crate::upstream::Backend;
 
 /// How many pods, paths or hosts a line lists.
@@ -59,21 +61,21 @@ impl Outcome {
         Match { route, static_route, path }: &Match<'_, '_>,
         notes: &mut Vec<String>,
     ) -> Self {
+        let uncounted = |by: String, always: bool, status: StatusCode| {
+            let awake = route.target.as_ref().filter(|backend| backend.is_ready() && !always);
+            let result = awake.map_or_else(|| format!("{} from {by}", status.as_u16()), |backend| forwarding(backend));
+            Self { wakes: format!("no; {by} is never counted"), ..Self::answer(result) }
+        };
+        if let Some(index) = *static_route
+            && let entry = &route.static_routes[index]
+            && (entry.always || route.target.is_some())
+        {
+            return uncounted(format!("staticRoutes[{index}]"), entry.always, entry.reply.status);
+        }
         let Some(backend) = &route.target else {
             return Self::answer("503: the route cannot be used");
         };
-        let uncounted = |by: String, always: bool, status: http::StatusCode| Self {
-            wakes: format!("no; {by} is never counted"),
-            ..Self::answer(if backend.is_ready() && !always {
-                forwarding(backend)
-            } else {
-                format!("{} from {by}", status.as_u16())
-            })
-        };
-        if let Some(index) = *static_route {
-            let entry = &route.static_routes[index];
-            return uncounted(format!("staticRoutes[{index}]"), entry.always, entry.reply.status);
-        }
+        notes.extend(cache_note(route, request, path));
         for (index, entry) in route.policy.iter().flat_map(|policy| policy.dont_wake.iter().enumerate()) {
             let matches = |client| entry.matches(&request.method, path, &request.headers, client);
             match (request.client, entry.sources.first()) {
@@ -90,7 +92,7 @@ impl Outcome {
                 _ => {}
             }
         }
-        notes.extend(policy_notes(route, request, path));
+        notes.extend(route.policy.iter().flat_map(|policy| waiting_notes(policy, request)));
         let key = route.counts.key();
         if backend.endpoints().port_missing {
             return Self::answer("500: the Service has no port of that name");
@@ -157,32 +159,19 @@ fn cold(route: &Route, backend: &Backend) -> String {
     text
 }
 
-fn policy_notes(route: &Route, request: &Request, path: &[u8]) -> Vec<String> {
-    let Some(policy) = &route.policy else {
-        return Vec::new();
-    };
-    let is_read = matches!(request.method, http::Method::GET | http::Method::HEAD);
-    let never_cached = |cache: &CachePolicy| {
-        let matching = cache.rules.iter().filter(|rule| rule.path.matches(path));
-        matching.max_by_key(|rule| (rule.path.to_string().len(), rule.never)).is_some_and(|rule| rule.never)
-    };
-    let notes = [
-        policy
-            .cache
-            .as_ref()
-            .filter(|cache| is_read && !never_cached(cache))
-            .map(|_| "a fresh copy in the cache is served instead, and wakes nothing".into()),
-        policy
-            .waiting_page
-            .as_ref()
-            .filter(|_| is_read)
-            .map(|page| format!("a browser that is held for {:?} gets the waiting page", page.after)),
-        policy
-            .limits
-            .and_then(|limits| limits.per_pod)
-            .map(|most| format!("each interceptor sends a pod at most {most} at a time, and queues the rest")),
-    ];
-    notes.into_iter().flatten().collect()
+fn cache_note(route: &Route, request: &Request, path: &[u8]) -> Option<String> {
+    let matching = route.policy.as_ref()?.cache.as_ref()?.rules.iter().filter(|rule| rule.path.matches(path));
+    let never = matching.max_by_key(|rule| (rule.path.to_string().len(), rule.never)).is_some_and(|rule| rule.never);
+    let is_read = matches!(request.method, Method::GET | Method::HEAD);
+    (is_read && !never).then(|| "a fresh copy in the cache is served instead, and wakes nothing".into())
+}
+
+fn waiting_notes(policy: &Policy, request: &Request) -> impl Iterator<Item = String> {
+    let page = policy.waiting_page.as_ref().filter(|_| request.method == Method::GET);
+    let page = page.map(|page| format!("a browser that is held for {:?} gets the waiting page", page.after));
+    let limit = policy.limits.and_then(|limits| limits.per_pod);
+    page.into_iter()
+        .chain(limit.map(|most| format!("each interceptor sends a pod at most {most} at a time, and queues the rest")))
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Node;
 use crate::net::tls::{HostTls, Hosts, Identity};
-use crate::routing::HostPattern;
+use crate::routing::{HostPattern, Rule};
 use crate::source::key::Id;
 
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl HostClaims {
         let mut refused = HashMap::default();
         for (host, claims) in &by_host {
             let owner = claims[0].namespace();
-            let (owned, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.namespace() == owner);
+            let (accepted, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.namespace() == owner);
             // A wildcard certificate is not refused for serving only its own namespace's hosts.
             let is_refused = |claim: &&Claim<'_>| {
                 claim.settings.is_some() || (claim.certificate.is_some() && matches!(host, HostPattern::Exact(_)))
@@ -83,14 +83,14 @@ impl HostClaims {
                     *shown = host.clone();
                 }
             }
-            let mut settings = HostTls::shared(owned.iter().map(|claim| claim.settings));
+            let mut settings = HostTls::shared(accepted.iter().map(|claim| claim.settings));
             settings.certificate = settings.certificate.or_else(|| {
                 let candidates = with_wider(host).filter_map(|host| by_host.get(&host)).flatten();
                 let mut own = candidates.filter(|claim| claim.namespace() == owner);
                 own.find_map(|claim| claim.certificate.or(claim.settings.and_then(|tls| tls.certificate.as_ref())))
                     .cloned()
             });
-            if owned.iter().all(|claim| matches!(claim.host, HostPattern::OneLabel(_))) {
+            if accepted.iter().all(|claim| matches!(claim.host, HostPattern::OneLabel(_))) {
                 hosts.insert_one_label(&host.to_string(), Arc::new(settings));
             } else {
                 hosts.insert(&host.to_string(), Arc::new(settings));
@@ -108,7 +108,7 @@ fn claims(node: &Node) -> impl Iterator<Item = (&HostPattern, Option<&Identity>,
     let listed = node.rare.as_ref().map_or(&[][..], |rare| &rare.hosts);
     // An Ingress lists its claims, because its default backend's catch-all is not one.
     let routes = if listed.is_empty() { &node.routes[..] } else { &[] };
-    let of_rules = routes.iter().flat_map(|route| route.rules.iter()).flat_map(|rule| rule.hosts());
+    let of_rules = routes.iter().flat_map(|route| route.rules.iter()).flat_map(Rule::hosts);
     let listed = listed.iter().map(|(host, certificate)| (host, certificate.as_ref()));
     listed.chain(of_rules.map(|host| (host, None))).map(move |(host, certificate)| (host, certificate, settings))
 }

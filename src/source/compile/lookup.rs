@@ -115,7 +115,7 @@ impl<'a> Lookup<'a> {
         }
         match self.store.availability(Kind::Secret, key.namespace()) {
             Some(Availability::Available) => {
-                self.report(Class::Unknown, "Pending", format!("Secret {:?} is being read", key.name()))
+                self.report(Class::Unknown, "Pending", format!("Secret {:?} is being read", key.name()));
             }
             Some(_) => self.report_forbidden(Kind::Secret, key),
             None => self.report_absent(Kind::Secret, key, "SecretsNotRead"),

@@ -19,7 +19,12 @@ pub struct Attached {
 
 /// The policy in force on a route. Its own problems are left for [`review`] to report.
 pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
-    let policies = lookup.store.policies(route);
+    let mut policies = lookup.store.policies(route);
+    // Moving to the newer kind must not drop access rules unnoticed.
+    let replaced = (Kind::HttpScaledObject, route.1.clone());
+    if policies.is_empty() && route.0 == Kind::InterceptorRoute && lookup.store.get(replaced.0, &replaced.1).is_some() {
+        policies = lookup.store.policies(&replaced);
+    }
     let ((key, given), losers) = policies.split_first()?;
     let mut quiet = Lookup::new(lookup.store);
     let mut policy = build(&mut quiet, key, given);

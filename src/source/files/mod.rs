@@ -43,10 +43,10 @@ pub(super) fn follow(
             let pause = POLL.max(began.elapsed() * 100).min(Duration::from_secs(1));
             // A file is read only once it has stopped changing, lest half of it be taken for the whole.
             if current != in_use && current == previous {
-                let loaded = loader.load(&paths, |_, _| {});
+                let outcome = loader.load(&paths, |_, _| {});
                 if walk::stamps(&paths) == current {
                     in_use.clone_from(&current);
-                    deliver(loaded, &events, &reporter);
+                    deliver(outcome, &events, &reporter);
                 }
             }
             previous = current;

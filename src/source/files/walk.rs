@@ -18,7 +18,8 @@ pub fn files(paths: &[PathBuf]) -> Vec<(PathBuf, io::Result<Metadata>)> {
 /// Equal results mean that no file was added, removed, replaced or written.
 pub fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Option<impl PartialEq + Clone + use<>>)> {
     let stamp = |file: Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec(), file.modified().ok());
-    files(paths).into_iter().map(|(path, file)| (path, file.ok().map(stamp))).collect()
+    // A pipe can be read only once, so it never counts as changed.
+    files(paths).into_iter().map(|(path, file)| (path, file.ok().filter(Metadata::is_file).map(stamp))).collect()
 }
 
 #[derive(Default)]
@@ -31,20 +32,18 @@ impl Walk {
     fn visit(&mut self, path: &Path, named: bool) {
         let wanted = named || is_manifest(path);
         match path.metadata() {
-            Ok(entry) if entry.is_dir() => {
-                if self.visited.insert((entry.dev(), entry.ino())) {
-                    self.enter(path);
-                }
-            }
+            Ok(entry) if entry.is_dir() && self.is_new(&entry) => self.enter(path),
             // A pipe is read only when it is named: one found in a folder might never end.
-            Ok(entry) if wanted && (named || entry.is_file()) => {
-                if self.visited.insert((entry.dev(), entry.ino())) {
-                    self.found.push((path.into(), Ok(entry)));
-                }
+            Ok(entry) if wanted && (named || entry.is_file()) && self.is_new(&entry) => {
+                self.found.push((path.into(), Ok(entry)))
             }
             Err(error) if wanted => self.found.push((path.into(), Err(error))),
             _ => {}
         }
+    }
+
+    fn is_new(&mut self, entry: &Metadata) -> bool {
+        self.visited.insert((entry.dev(), entry.ino()))
     }
 
     fn enter(&mut self, folder: &Path) {
