@@ -11,10 +11,6 @@ _WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _BAR = 800, 220, 130, 72, 34, 18
 _INK, _MUTED, _GRID, _AHEAD, _BEHIND = "#1f2328", "#59636e", "#e4e7eb", "#5b9bd5", "#e8a24a"
 
 
-def shows(figure: Figure) -> bool:
-    return figure.peer is not None and figure.target is not None and figure.target.higher_is_better
-
-
 def _text(x: float, y: float, text: str, attributes: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(text)}</text>'
 

@@ -43,6 +43,15 @@ class Figure:
         return self.target is not None and not self.target.reaches(self.value, self.target.must)
 
     @property
+    def is_speed_ratio(self) -> bool:
+        """A ratio to a peer is one of speed, unless its target says that less is better."""
+        return self.peer is not None and (self.target is None or self.target.higher_is_better)
+
+    @property
+    def is_behind_peer(self) -> bool:
+        return self.peer is not None and (self.value < 1 if self.is_speed_ratio else self.value > 1)
+
+    @property
     def verdict(self) -> str:
         if self.target is None:
             return ""

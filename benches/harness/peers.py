@@ -109,9 +109,9 @@ def nginx(lab: Lab, work: Work, pod: Address) -> Server:
     module, scheme = ("grpc", "grpc") if work.protocol is Protocol.GRPC else ("proxy", "http")
     # Large buffers slow small replies down, so only large bodies get them. Nothing goes to disk.
     buffers = """
-        proxy_buffering off;
-        proxy_buffer_size 256k;
-        proxy_buffers 4 256k;
+        proxy_buffers 8 64k;
+        proxy_busy_buffers_size 256k;
+        proxy_max_temp_file_size 0;
         proxy_request_buffering off;
         client_body_buffer_size 256k;
     """
@@ -146,7 +146,7 @@ def haproxy(lab: Lab, work: Work, pod: Address) -> Server:
         global
             nbthread 1
             maxconn 4096
-            {"tune.bufsize 262144" if work.is_bulk else ""}
+            {"tune.pipesize 262144" if work.is_bulk else ""}
         defaults
             mode http
             timeout connect 5s
@@ -156,6 +156,7 @@ def haproxy(lab: Lab, work: Work, pod: Address) -> Server:
         listen app
             {bind}
             option forwardfor
+            {"option splice-request" if work.upload_bytes else "option splice-response" if work.is_bulk else ""}
             http-request set-header X-Forwarded-Host %[req.hdr(host)]
             http-request set-header X-Forwarded-Proto {"https" if is_tls else "http"}
             server pod {pod[0]}:{pod[1]} {"proto h2" if work.protocol is Protocol.GRPC else ""}

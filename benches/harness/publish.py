@@ -23,7 +23,7 @@ def publish(rows: Sequence[str]) -> None:
 
     programs = sorted({program for record in records for program in record.programs})
     figures = [f"Measured on {', '.join([*machines, *programs])}."]
-    compared = [figure for record in records for figure in record.result.figures if chart.shows(figure)]
+    compared = [figure for record in records for figure in record.result.figures if figure.is_speed_ratio]
     if compared:
         _CHART.write_text(chart.draw(compared))
         figures.append(f"![Requests per CPU-second, as a ratio to the peer]({_CHART.name})")
@@ -61,7 +61,7 @@ def _losses(records: Sequence[Record]) -> str:
         f"- {figure.label}: {report.measured(figure)}."
         for record in records
         for figure in record.result.figures
-        if figure.is_short or (figure.peer and figure.target and not figure.target.reaches(figure.value, 1))
+        if figure.is_short or figure.is_behind_peer
     ]
     return "\n".join(lines) or "In this run, no figure is short of its target or behind its peer."
 

@@ -91,5 +91,5 @@ def cells(row: str, figure: Figure) -> list[str]:
 
 def table(records: Sequence[Record]) -> str:
     lines = [HEADINGS, *(cells(record.row, figure) for record in records for figure in record.result.figures)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -46,7 +46,7 @@ def memory_and_changes(lab: Lab) -> Result:
     if wakegate.metric(server, "wakegate_routes") != count:
         raise Failure(f"the interceptor does not have {count} routes")
 
-    live, stored = zip(*changes)
+    live, stored = zip(*changes, strict=True)
     figures = [
         Figure("Idle memory, watching a cluster", idle, "MiB", at_most(16, 8)),
         Figure(f"{count:,} routes: peak memory", peak, "MiB", at_most(48, 24)),

@@ -38,7 +38,7 @@ def fleet(lab: Lab) -> Result:
     time.sleep(_IDLE_SECONDS)
     scaler_cpu, *interceptor_cpu = (
         100 * (each.process.cpu_seconds() - earlier) / _IDLE_SECONDS
-        for each, earlier in zip((scaler, *interceptors), before)
+        for each, earlier in zip((scaler, *interceptors), before, strict=True)
     )
     memory = scaler.process.peak_memory()
     wakes = _wakes(client, interceptors, names[:sleepers])

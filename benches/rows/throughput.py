@@ -126,6 +126,9 @@ def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[
     pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices[rival]))
     figures = [median_of(label, pairs, "x", None if lab.settings.against else target, rival)]
     if work.is_bulk:
+        if "HAProxy" in slices:
+            pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices["HAProxy"]))
+            figures.append(median_of(f"{label}, against splice", pairs, "x", peer="HAProxy"))
         peak = servers["wakegate"].process.peak_memory()
         figures.append(Figure(f"{label}: peak memory for 64 streams", peak, "MiB", at_most(48)))
     return Result(figures, [describe(name, server, slices[name]) for name, server in servers.items()])
