@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from .system import Failure
+
 T = TypeVar("T")
 
 
@@ -92,6 +94,9 @@ def interleave(rounds: int, contenders: Mapping[str, Callable[[], T]]) -> dict[s
     order = list(contenders)
     for _ in range(rounds + 1):
         for name in order:
-            samples[name].append(contenders[name]())
+            try:
+                samples[name].append(contenders[name]())
+            except Failure as failure:
+                raise Failure(f"{name}: {failure}") from None
         order.reverse()
     return {name: taken[1:] for name, taken in samples.items()}

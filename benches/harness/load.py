@@ -68,7 +68,7 @@ def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNEC
     summary = json.loads(text.splitlines()[-1])
     requests = summary["requests"]
     if any(summary["errors"].values()) or requests == 0 or summary["bytes"] < requests * work.reply_bytes:
-        raise Failure(f"wrk saw errors or short replies: {summary}")
+        raise Failure(f"wrk saw errors, short replies or none: {summary}")
     return Slice(requests, summary["microseconds"] / 1e6, cpu_seconds, summary["p50"] / 1e3, summary["p99"] / 1e3)
 
 

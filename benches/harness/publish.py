@@ -68,4 +68,4 @@ def _losses(records: Sequence[Record]) -> str:
 
 def _details(records: Sequence[Record]) -> str:
     lines = [_line([f"`{record.row}`", "<br>".join(record.result.details)]) for record in records]
-    return "\n".join([_line(["row", ""]), _line(["---", "---"]), *lines])
+    return "\n".join([_line(["row", "medians and other readings"]), _line(["---", "---"]), *lines])
