@@ -55,7 +55,7 @@ impl Role {
     pub async fn listeners<const N: usize>(&mut self, names: [&str; N]) -> Result<[SocketAddr; N]> {
         let mut found = [None; N];
         loop {
-            if let Ok(all) = Vec::from_iter(found.into_iter().flatten()).try_into() {
+            if let Ok(all) = found.into_iter().flatten().collect::<Vec<_>>().try_into() {
                 return Ok(all);
             }
             let line = self.next_line().await?;

@@ -27,9 +27,9 @@ impl Service {
     fn read(&self, trigger: &Trigger<'_>) -> Result<(Vec<Metric>, Reading), Status> {
         let mut state = self.0.state.lock();
         let metrics = trigger.metrics(&state.catalog)?;
-        let (counts, stale) = match state.tracker.read(&trigger.key()) {
+        let (counts, missing) = match state.tracker.read(&trigger.key()) {
             Read::Fresh(counts) => (counts, 0),
-            Read::Stale(counts, stale) => (counts, stale),
+            Read::Stale(counts, missing) => (counts, missing),
             Read::Unknown => {
                 return Err(unavailable(
                     "no interceptor's counts are fresh: check that the admin Service has \
@@ -37,7 +37,7 @@ impl Service {
                 ));
             }
         };
-        let reading = Reading { counts, stale };
+        let reading = Reading { counts, missing };
         if !counts.listed
             && let Some(error) = trigger.unlisted()
         {
@@ -50,8 +50,8 @@ impl Service {
 
 struct Reading {
     counts: Counts,
-    /// How many replicas are missing from `counts`.
-    stale: usize,
+    /// How many stale replicas are left out of `counts`.
+    missing: usize,
 }
 
 impl Reading {
@@ -64,10 +64,10 @@ impl Reading {
 
     /// KEDA scales down on a zero and holds still on an error, so a doubtful zero is an error.
     fn vouch_for_zero(&self, measure: Measure) -> Result<(), Status> {
-        if self.stale > 0 {
+        if self.missing > 0 {
             Err(unavailable(format!(
                 "the interceptors that answer have no requests, but {} more cannot be reached",
-                self.stale
+                self.missing
             )))
         } else if measure == Measure::Rate && self.counts.rate_is_young {
             Err(unavailable("the scaler has just started and has not yet measured the rate"))

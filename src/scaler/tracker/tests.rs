@@ -313,6 +313,23 @@ async fn one_request_shows_in_a_long_window_after_a_long_silence() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn slow_polls_and_repeated_history_keep_a_long_window_small() {
+    let mut tracker = tracker();
+    let id = tracker.join(Presence::Ready, true);
+    tracker.poll(id, Some(1), 0.0);
+    tracker.resize(KEY, WindowSpec::new(3600 * SECOND, 60 * SECOND).unwrap());
+    for poll in 1..=1000 {
+        advance(2 * SECOND).await;
+        tracker.poll(id, Some(40 * poll), 0.0);
+    }
+    tracker.streaming(&(1..=100).map(|round| steady(20, 1, 20 * round)).collect::<Vec<_>>());
+    tracker.assert_rate(20.0);
+    let buckets = tracker.routes.get_mut(KEY).unwrap().window.as_mut().unwrap().history(Moment::now());
+    assert!(buckets.len() <= 60, "{}", buckets.len());
+    assert_eq!(buckets.iter().map(|bucket| bucket.2).sum::<u32>(), 40_020);
+}
+
+#[tokio::test(start_paused = true)]
 async fn untouched_entries_are_pruned_but_not_open_requests_or_services() {
     let mut tracker = tracker();
     let named = |key: &str, in_flight| Report { key: key.into(), in_flight, ..report() };

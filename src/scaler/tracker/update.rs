@@ -50,7 +50,9 @@ impl Batch {
     /// Spreads the requests evenly, so that what piled up during an outage is no spike.
     pub fn add_to(self, window: &mut Window) {
         let (now, length) = (Moment::now(), window.spec().length());
-        if self.oldest <= JUST_NOW && self.newest.is_zero() {
+        // Only `record` keeps a long window's buckets few, however many polls it spans.
+        let brief = self.oldest <= JUST_NOW || (self.oldest <= length / SLICES && window.rate(now) > 0.0);
+        if brief && self.newest.is_zero() {
             return window.record(now, self.count);
         }
         let Some(inside) = self.oldest.min(length).checked_sub(self.newest) else {
@@ -114,6 +116,8 @@ impl<'a> Update<'a> {
     /// Compares with `before`, the same process's last entry for this route.
     pub(super) fn arrivals(&self, before: Option<&Entry>, from: &Replica, now: Instant) -> Arrivals {
         match *self {
+            // A peer that lists a route twice must not be able to grow its window without bound.
+            Self::Snapshot(_) if before.is_some_and(|entry| entry.round == from.round) => Arrivals::default(),
             Self::Snapshot(report) => from_history(report, before, from),
             Self::Change(report) => Arrivals::over(Duration::ZERO, report.added),
             Self::Poll(polled) => from_poll(&polled, before, from, now),
