@@ -1,4 +1,4 @@
-//! The operator at 10,000 routes. Too heavy for every run:
+//! The operator at 10,000 routes. Too heavy for every run, and a debug build's code alone takes half the limit:
 //! `cargo test --release --test operator scale:: -- --ignored --nocapture`.
 
 use std::ops::Range;
