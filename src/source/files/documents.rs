@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::outline::Outline;
+
 /// Calls `each` for every document that is not empty. An error never quotes the file, which may
 /// hold keys.
 pub fn parse(bytes: &[u8], each: impl FnMut(Value)) -> Result<(), String> {
@@ -36,14 +38,11 @@ fn likely_cause(text: &str) -> Option<String> {
 }
 
 fn split(text: &str, mut each: impl FnMut(Value)) -> Result<(), String> {
-    let mut emit = |mut document: Value| {
-        normalize(&mut document);
-        match document {
-            Value::Null => {}
-            Value::Object(_) | Value::Array(_) => each(document),
-            _ => return Err("expected a Kubernetes object, found plain text".to_owned()),
-        }
-        Ok(())
+    let mut emit = |outline: Outline| {
+        outline.unfold(|mut document| {
+            normalize(&mut document);
+            each(document);
+        })
     };
 
     // JSON values in a row, as `jq` prints them, are not YAML.
@@ -164,6 +163,13 @@ mod tests {
             let error = documents(text.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_list_comes_an_item_at_a_time() {
+        let list = |item| json!({"kind": "List", "items": [{"a": item}]});
+        assert_eq!(documents(b"items:\n- a: 1\n- a: 2\nkind: List\n"), Ok(vec![list(1), list(2)]));
+        assert_eq!(documents(b"items: 3\n1: a\n"), Ok(vec![json!({"1": "a"})]));
     }
 
     #[test]

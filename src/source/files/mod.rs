@@ -2,6 +2,7 @@
 
 mod documents;
 mod load;
+mod outline;
 mod schema;
 mod walk;
 
