@@ -30,11 +30,11 @@ pub use feed::Seen;
 pub use files::Mistake;
 pub use health::{Check, Health, State};
 pub use key::{Key, Kind};
-pub use model::{Endpoint, Rate, Scaling};
+pub use model::{Endpoint, Scaling};
 pub use problem::{Class, Diagnosis, Problem};
 pub use publisher::{Outputs, Publisher};
 pub use reviewer::Reviewer;
-pub use scaler_feed::{ScalerFeed, ScalerUpdate};
+pub use scaler_feed::ScalerFeed;
 pub use snapshot::Snapshot;
 pub use subscription::Availability;
 

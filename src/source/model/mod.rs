@@ -20,7 +20,7 @@ pub use fields::{Body, Port, Reply, ServicePort};
 pub use ingress::{Ingress, IngressClass};
 pub use policy::{Policy, Tls};
 pub use route::{Route, RouteSpec};
-pub use scaling::{Rate, Scaling};
+pub use scaling::Scaling;
 pub use service::{Endpoint, Service, Slice};
 
 use super::key::{Id, Key, Kind};
