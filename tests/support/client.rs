@@ -147,7 +147,7 @@ impl Connection {
         Self::over_tls(connect_tls(address, server_name, config).await?).await
     }
 
-    pub async fn over_tls(stream: TlsStream<TcpStream>) -> io::Result<Self> {
+    async fn over_tls(stream: TlsStream<TcpStream>) -> io::Result<Self> {
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Self::over(Box::new(stream), http2.then_some("https")).await
     }

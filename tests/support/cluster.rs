@@ -92,6 +92,7 @@ impl Cluster {
         self.api_server.lock().as_ref().unwrap().signal(signal);
     }
 
+    #[expect(clippy::unused_self, reason = "that the address is fixed is no concern of a test")]
     pub fn address(&self) -> SocketAddr {
         API_SERVER
     }
@@ -139,8 +140,8 @@ impl Cluster {
     }
 
     /// Sends a JSON merge patch to the object of the same kind, namespace and name.
-    pub async fn patch(&self, object: &Value, patch: &Value) -> Value {
-        let body = ("application/merge-patch+json", patch);
+    pub async fn patch(&self, object: &Value, change: &Value) -> Value {
+        let body = ("application/merge-patch+json", change);
         let path = self.path_of(object).await;
         let reply = self.request("PATCH", &path, Some(body)).await;
         assert_eq!(reply.status, 200, "{}", reply.text());
@@ -258,7 +259,7 @@ impl Cluster {
         text(&reply.json()["status"]["token"]).to_owned()
     }
 
-    pub fn kubeconfig_with(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
+    fn kubeconfig_with(&self, server: SocketAddr, token: &str, namespace: &str) -> PathBuf {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

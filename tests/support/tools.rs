@@ -39,7 +39,7 @@ pub struct Output {
 impl Output {
     /// Runs `command` to its end.
     pub async fn of(command: &mut Command) -> Self {
-        let what = format!("the end of {:?}", command.as_std().get_program());
+        let what = format!("the end of {}", command.as_std().get_program().display());
         let output = soon(&what, command.kill_on_drop(true).output()).await;
         let output = output.expect("start a program");
         Self {
