@@ -88,3 +88,17 @@ async fn loaded_certificates_are_trusted_and_offered_to_backends() {
         with_tls(&manifests, folder.path()).env("KEDA_HTTP_PROXY_TLS_CERT_STORE_PATHS", store.path()).start().await;
     assert_eq!(get(&gate, &front, "shop.test").await.text(), "a");
 }
+
+#[tokio::test]
+async fn a_backend_that_refuses_our_certificate_is_an_error_and_not_a_wait() {
+    let (front, folder) = front();
+    let (backend, clients) = (front.issue(&["shop.default"]), Authority::new("clients"));
+    for alpn in ["h2", "http/1.1"] {
+        let pod = Pod::builder().tls(backend.server_config(&[alpn], Some(&clients))).start("a");
+        let manifests = Manifests::new(workload("shop", &[pod.address()]));
+        let gate = with_tls(&manifests, folder.path()).env("KEDA_HTTP_TLS_SKIP_VERIFY", "true").start().await;
+        for _ in 0..5 {
+            assert_eq!(get(&gate, &front, "shop.test").await.status, 502, "{alpn}");
+        }
+    }
+}
