@@ -270,3 +270,19 @@ pub async fn a_wildcard_policy_leaves_other_tenants_alone(stage: &Stage<'_>) {
     let nameless = outside.s_client(gate.proxy_tls(), "any.corp.test", &["-noservername"]).await;
     assert_has(&nameless, "HTTP/1.1 421");
 }
+
+#[tokio::test]
+async fn an_identity_cannot_come_in_as_a_trailer() {
+    let pod = Pod::start("a");
+    let manifests = Manifests::new([
+        service("shop").app_protocol("kubernetes.io/h2c"),
+        endpoint_slice("shop", &[pod.address()]),
+        route("shop"),
+    ]);
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+    let (sender, body) = body_channel();
+    let trailers = [IDENTITY, "x-checksum"].map(|name| (name.parse().unwrap(), "1".parse().unwrap()));
+    tokio::spawn(sender.finish(trailers.into_iter().collect()));
+    let echo = Connection::h2c(gate.proxy()).await.send(Call::new("POST", "shop.test", "/echo").body(body)).await;
+    assert_eq!(echo.trailers.keys().collect::<Vec<_>>(), ["x-checksum"]);
+}

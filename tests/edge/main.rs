@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod cache;
 mod certificates;
+mod docs;
 mod outside;
 mod policies;
 mod stage;
