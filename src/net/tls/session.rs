@@ -22,7 +22,6 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Session {
     version: Version,
-    http2: bool,
     /// Present if the client was asked for a certificate.
     auth: Option<Arc<Auth>>,
 }
@@ -47,16 +46,7 @@ impl Session {
             _ => Version::Tls12,
         };
         let client = connection.peer_certificates().and_then(<[_]>::first).and_then(Client::new);
-        Self {
-            version,
-            http2: connection.alpn_protocol() == Some(b"h2"),
-            auth: (!authorities.is_empty()).then(|| Arc::new(Auth { authorities, client })),
-        }
-    }
-
-    /// Whether ALPN chose HTTP/2.
-    pub fn is_http2(&self) -> bool {
-        self.http2
+        Self { version, auth: (!authorities.is_empty()).then(|| Arc::new(Auth { authorities, client })) }
     }
 
     /// Whether the client presented a certificate, whichever route trusts it.
