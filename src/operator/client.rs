@@ -73,15 +73,15 @@ impl Client {
         field: &str,
         value: Value,
     ) -> Result<Value, Error> {
-        let patch = json!({"metadata": {"resourceVersion": version(read), field: value}});
-        self.merge(kind, &path(kind, key), &patch).await
+        let changes = json!({"metadata": {"resourceVersion": version(read), field: value}});
+        self.merge(kind, &path(kind, key), &changes).await
     }
 
     /// Merges into the status, unless the object has changed since it was `read`.
     pub async fn set_status(&self, kind: Kind, key: &Key, read: &Value, status: Value) -> Result<(), Error> {
-        let patch = json!({"metadata": {"resourceVersion": version(read)}, "status": status});
+        let changes = json!({"metadata": {"resourceVersion": version(read)}, "status": status});
         let path = path(kind, key) + "/status";
-        self.merge(kind, &path, &patch).await.map(drop)
+        self.merge(kind, &path, &changes).await.map(drop)
     }
 
     /// Deletes the object, unless it has changed since it was `read`.
@@ -100,10 +100,10 @@ impl Client {
         self.write("Event", request, event).await.map(drop)
     }
 
-    async fn merge(&self, kind: Kind, path: &str, patch: &Value) -> Result<Value, Error> {
+    async fn merge(&self, kind: Kind, path: &str, changes: &Value) -> Result<Value, Error> {
         let uri = format!("{path}?fieldManager={MANAGER}");
         let request = with_body(Method::PATCH, &uri, "application/merge-patch+json");
-        self.write(kind.name(), request, patch).await
+        self.write(kind.name(), request, changes).await
     }
 
     async fn write(&self, kind: &str, request: http::request::Builder, body: &Value) -> Result<Value, Error> {

@@ -15,7 +15,6 @@ const LEASE: &str = "http-add-on.keda.sh";
 /// Well inside the 10 s that the pod has to stop.
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Clone)]
 pub struct LeaseOptions {
     pub namespace: String,
     pub timing: LeaseTiming,
@@ -41,7 +40,7 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(client: kube::Client, options: LeaseOptions) -> Self {
+    pub fn new(client: kube::Client, options: &LeaseOptions) -> Self {
         report(false);
         Self {
             api: Api::namespaced(client, &options.namespace),

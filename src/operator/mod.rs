@@ -43,7 +43,7 @@ pub struct Options {
 /// Acts, whenever this replica leads, until `stop` ends.
 pub async fn run(client: kube::Client, options: Options, stop: impl Future<Output = ()>) -> Result<(), source::Error> {
     metrics::register();
-    let mut election = options.lease.clone().map(|lease| Election::new(client.clone(), lease));
+    let mut election = options.lease.as_ref().map(|lease| Election::new(client.clone(), lease));
     let work = async {
         let Some(election) = &mut election else {
             return controller::run(&client, &options).await;

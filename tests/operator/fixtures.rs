@@ -105,9 +105,9 @@ pub async fn until_event(cluster: &Cluster, object: &Value, kind: &str, reason: 
 
 /// Merges into an object's status, as its controller would.
 pub async fn set_status(cluster: &Cluster, object: &Value, status: Value) {
-    let patch = json!({}).with(Value::from_iter([("status", status)]));
+    let changes = Value::from_iter([("status", status)]);
     let path = cluster.path_of(object).await + "/status";
-    let reply = cluster.request("PATCH", &path, Some(("application/merge-patch+json", &patch))).await;
+    let reply = cluster.request("PATCH", &path, Some(("application/merge-patch+json", &changes))).await;
     assert_eq!(reply.status, 200, "{}", reply.text());
 }
 
