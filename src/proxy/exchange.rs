@@ -68,7 +68,7 @@ impl Exchange {
         let (head, body) = request.into_parts();
         let mut exchange = Self::internal(session, head);
         exchange.open = Some(session.client.open_request());
-        exchange.body = RequestBody::new(body, || session.client.open_request());
+        exchange.body = RequestBody::new(body, super::access::strip, || session.client.open_request());
         exchange.has_body = !exchange.body.is_absent();
         exchange.span = span;
         if log::access_enabled() {

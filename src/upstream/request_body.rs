@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
@@ -26,6 +27,8 @@ pub struct RequestBody(Option<Box<Streaming>>);
 #[derive(Debug)]
 struct Streaming {
     source: Incoming,
+    /// Removes the trailers that a client may not set.
+    screen: fn(&mut HeaderMap),
     /// Taken from the source and not yet sent.
     ahead: VecDeque<Frame<Bytes>>,
     source_end: Option<Result<(), ()>>,
@@ -36,10 +39,11 @@ struct Streaming {
 }
 
 impl RequestBody {
-    pub fn new(source: Incoming, request: impl FnOnce() -> OpenRequest) -> Self {
+    pub fn new(source: Incoming, screen: fn(&mut HeaderMap), request: impl FnOnce() -> OpenRequest) -> Self {
         Self((!source.is_end_stream()).then(|| {
             Box::new(Streaming {
                 source,
+                screen,
                 ahead: VecDeque::new(),
                 source_end: None,
                 flow: Flow::default(),
@@ -91,7 +95,10 @@ impl Streaming {
     fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
         if self.source_end.is_none() {
             match ready!(Pin::new(&mut self.source).poll_frame(cx)) {
-                Some(Ok(frame)) => {
+                Some(Ok(mut frame)) => {
+                    if let Some(trailers) = frame.trailers_mut() {
+                        (self.screen)(trailers);
+                    }
                     if frame.is_trailers() || self.source.is_end_stream() {
                         self.source_end = Some(Ok(()));
                     }
