@@ -41,7 +41,7 @@ class Keda:
         stamp_arrivals(self._socket)
         self._unread = b""
         self._streams: dict[str, int] = {}
-        self._activated: dict[int, int] = {}
+        self._activated: dict[int, int | None] = {}
         self._unanswered: set[int] = set()
         preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _frame(_SETTINGS, 0, 0)
         self._socket.sendall(preface + _frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", 1 << 30)))
@@ -67,7 +67,7 @@ class Keda:
         while self._unanswered:
             self._receive()
 
-    def activation(self, route: str) -> int:
+    def activation(self, route: str) -> int | None:
         """Waits for the route's first `true`, and gives the time of its arrival in nanoseconds."""
         while self._streams[route] not in self._activated:
             self._receive()

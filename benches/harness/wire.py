@@ -19,13 +19,26 @@ def stamp_arrivals(connection: socket.socket) -> None:
     connection.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
 
-def receive_stamped(connection: socket.socket) -> tuple[bytes, int]:
-    """Gives bytes, and when the last of them arrived, on the clock of `time.time_ns`."""
+def receive_stamped(connection: socket.socket) -> tuple[bytes, int | None]:
+    """Gives bytes, and when the last of them arrived, on the clock of `time.time_ns`.
+
+    There is no time for what arrived before the kernel began to stamp, which takes it a moment.
+    """
     data, ancillary, _, _ = connection.recvmsg(1 << 16, socket.CMSG_SPACE(_TIMESPEC.size))
-    if not data or not ancillary:
-        raise Failure("the kernel gave no timestamp" if data else "the connection was closed")
+    if not data:
+        raise Failure("the connection was closed")
+    if not ancillary:
+        return data, None
     seconds, nanoseconds = _TIMESPEC.unpack(ancillary[0][2])
     return data, seconds * 10**9 + nanoseconds
+
+
+def milliseconds(sent: int, arrived: int | None) -> float:
+    if arrived is None:
+        raise Failure("the kernel gave no timestamp")
+    if arrived <= sent:
+        raise Failure("an answer arrived before its cause was sent")
+    return (arrived - sent) / 1e6
 
 
 def request(host: str, path: str = "/small") -> bytes:

@@ -13,7 +13,7 @@ from harness.lab import Lab, pod_ip
 from harness.peers import BACKEND_PORT
 from harness.replay import Replay
 from harness.system import Failure, wait_for
-from harness.wire import Client, receive_stamped, request, stamp_arrivals
+from harness.wire import Client, milliseconds, receive_stamped, request, stamp_arrivals
 
 _EVENTS = 100
 
@@ -33,7 +33,7 @@ def wake(lab: Lab) -> Result:
             time.sleep(0.02)
             sent = cluster.change(objects.endpoints(name, (pod_ip(number), BACKEND_PORT)))
             with pods.accept()[0] as pod:
-                samples.append((receive_stamped(pod)[1] - sent) / 1e6)
+                samples.append(milliseconds(sent, receive_stamped(pod)[1]))
                 pod.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
             client.ok_reply()
     figure = median_of("From a ready endpoint's event to the first byte at the pod", samples, "ms", at_most(2, 0.5))

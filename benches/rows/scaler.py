@@ -10,7 +10,7 @@ from harness.lab import Lab
 from harness.replay import Replay
 from harness.system import Failure, wait_for
 from harness.wakegate import ADMIN_PORT, Server
-from harness.wire import Client, request, visit
+from harness.wire import Client, milliseconds, request, visit
 from harness.work import Protocol, Work
 
 _INTERCEPTORS = 10
@@ -68,9 +68,7 @@ def _wakes(client: Keda, interceptors: Sequence[Server], sleepers: Sequence[str]
             time.sleep(0.013)
             sent = time.time_ns()
             visitor.socket.sendall(first_request)
-            samples.append((client.activation(name) - sent) / 1e6)
-        if samples[-1] <= 0:
-            raise Failure(f"{name} was active before its first request")
+            samples.append(milliseconds(sent, client.activation(name)))
     return samples
 
 
