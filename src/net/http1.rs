@@ -207,7 +207,7 @@ impl Tap {
         self.head_bytes += bytes.len();
         if self.head_bytes > ORDINARY_HEAD && !self.scan.has_seen_end && self.large_head.is_none() {
             let memory = client.seat.shared.options.capacity.memory;
-            self.large_head = Some(memory.reserve_to_wait(MAX_HEAD_BYTES as usize).ok_or(io::ErrorKind::OutOfMemory)?);
+            self.large_head = Some(memory.reserve_spare(MAX_HEAD_BYTES as usize).ok_or(io::ErrorKind::OutOfMemory)?);
         }
         Ok(())
     }
