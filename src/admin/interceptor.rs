@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::Uri;
+use http::{HeaderValue, StatusCode, Uri};
 
 use super::probes::Probes;
 use super::reply::{self, Reply};
@@ -10,6 +10,7 @@ use super::status::Status;
 use super::stream::Feed;
 use super::{metrics, queue};
 use crate::counts::Registry;
+use crate::scaler::wire;
 
 pub struct Admin {
     pub probes: Probes,
@@ -25,6 +26,7 @@ impl Admin {
             "/livez" => Probes::live(),
             "/readyz" => self.probes.ready(verbose()),
             "/healthz" => self.probes.healthy(verbose()),
+            "/queue" | "/queue/stream" if !self.probes.source.is_synced() => starting(),
             "/queue" => queue::reply(&self.counts),
             "/queue/stream" => self.feed.respond(),
             "/metrics" => metrics::with_routes(&self.counts),
@@ -33,6 +35,13 @@ impl Admin {
             _ => reply::not_found(),
         }
     }
+}
+
+/// An empty list of routes would pass for zero demand on all of them.
+fn starting() -> Reply {
+    let mut reply = reply::text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first routing table\n");
+    reply.headers_mut().insert(wire::STARTING_HEADER, HeaderValue::from_static("true"));
+    reply
 }
 
 /// The query's names and values, decoded as a form's are.

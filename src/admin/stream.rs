@@ -31,7 +31,7 @@ const BATCH_ROUTES: usize = 256;
 const BATCH_BYTES: usize = 16 * 1024;
 /// Keeps a line far below [`wire::MAX_LINE`].
 const MAX_HISTORY: usize = 120;
-/// A scaler that is turned away polls instead.
+/// A scaler that is turned away polls, and soon asks again.
 const MAX_STREAMS: usize = 32;
 
 /// Serves the streams. Cheap to clone.

@@ -96,6 +96,9 @@ impl ExternalScaler for Service {
         let result = reading.counts.active || measures.clone().any(|measure| reading.value(measure) > 0.0);
         if !result {
             measures.try_for_each(|measure| reading.vouch_for_zero(measure))?;
+            if reading.counts.activity_is_young {
+                return Err(unavailable("the scaler has just started and cannot tell when the last request came"));
+            }
         }
         Ok(Response::new(IsActiveResponse { result }))
     }

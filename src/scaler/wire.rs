@@ -12,6 +12,8 @@ pub const CONTENT_TYPE: &str = "application/x-ndjson";
 /// The longest that a healthy stream is silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 pub const MAX_LINE: usize = 64 * 1024;
+/// Marks the 503 of an interceptor that has no table yet, and so no requests. Another 503 may hide some.
+pub const STARTING_HEADER: &str = "wakegate-starting";
 
 const SERVICE_MARK: &str = "/service:";
 

@@ -20,6 +20,11 @@ async fn before_the_first_table_it_is_alive_but_neither_healthy_nor_ready() {
     for (path, status) in [("/livez", 200), ("/readyz", 503), ("/healthz", 503), ("/status.json", 200)] {
         assert_eq!(fetch(admin, path).await.status, status, "{path}");
     }
+    for path in ["/queue", "/queue/stream"] {
+        let reply = fetch(admin, path).await;
+        assert_eq!(reply.status, 503, "{path}");
+        assert_eq!(reply.header("wakegate-starting"), Some("true"));
+    }
     let verbose = fetch(admin, "/healthz?verbose").await;
     assert!(verbose.text().starts_with("[-]table not built yet\n[-]"), "{}", verbose.text());
     gate.terminate();

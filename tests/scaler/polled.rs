@@ -26,7 +26,7 @@ async fn a_quick_request_wakes_in_either_format() {
         let shop = Keda::when_ready(&scaler).await.route("shop");
         let mut pushes = shop.stream().await.unwrap();
         go.polled().await;
-        assert_eq!(shop.is_active().await, Ok(false));
+        shop.wait_active(false).await;
         pushes.assert_silent().await;
 
         go.set(&after);
@@ -41,8 +41,7 @@ async fn a_quick_request_wakes_in_either_format() {
 async fn an_old_total_is_neither_a_rate_nor_a_zero() {
     let go = GoInterceptor::start(&totals(0, 5_000_000));
     let manifests = Manifests::new([admin_slice(&[go.address()]), rate_route("shop", "1m")]);
-    let scaler = scaler().env("WAKEGATE_STALE_AFTER", "1m");
-    let scaler = scaler.manifests(&manifests).start().await;
+    let scaler = scaler().manifests(&manifests).start().await;
     let shop = Keda::when_ready(&scaler).await.route("shop");
     assert_eq!(shop.value().await, Err(Code::Unavailable));
     assert_eq!(shop.is_active().await, Err(Code::Unavailable));
@@ -50,6 +49,16 @@ async fn an_old_total_is_neither_a_rate_nor_a_zero() {
     go.set(&totals(0, 5_000_010));
     let rate = eventually("a rate", async || shop.value().await.ok()).await;
     assert!(rate > 0.0 && rate <= 10.0, "{rate}");
+}
+
+#[tokio::test]
+async fn an_old_total_may_hide_a_recent_request() {
+    let go = GoInterceptor::start(&totals(0, 7));
+    let manifests = Manifests::new([admin_slice(&[go.address()]), route("shop"), route("unused")]);
+    let scaler = scaler().env("WAKEGATE_ACTIVITY_MEMORY", "5m").manifests(&manifests).start().await;
+    let keda = Keda::when_ready(&scaler).await;
+    assert_eq!(keda.route("shop").is_active().await, Err(Code::Unavailable));
+    assert_eq!(keda.route("unused").is_active().await, Ok(false));
 }
 
 #[tokio::test]

@@ -1,12 +1,17 @@
 //! The stream between interceptor and scaler, from each end, as `docs/scaling.md` states it.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use serde_json::{Value, json};
 
 use crate::{
-    fakes::ScriptedInterceptor,
+    fakes::{GoInterceptor, ScriptedInterceptor},
     keda::Keda,
     setup::{admin_slice, metric, scaler},
-    support::{Call, Connection, Manifests, Pod, Wakegate, endpoint_slice, next_data, route, workload},
+    support::{Call, Connection, Manifests, Pod, Wakegate, endpoint_slice, next_data, respond, route, workload},
 };
 
 const HELLO: &str = "{\"type\":\"hello\",\"version\":1,\"instance\":\"a\"}\n";
@@ -120,4 +125,33 @@ async fn the_scaler_skips_what_is_new_and_drops_a_stream_that_is_malformed() {
     let stream = gate.accept().await;
     stream.send("{\"type\":\"hello\",\"version\":2,\"instance\":\"a\"}\n").await;
     shop.wait_value(Ok(1.0)).await;
+}
+
+#[tokio::test]
+async fn a_stream_that_was_refused_with_503_is_asked_for_again() {
+    for starting in [false, true] {
+        let refusing = Arc::new(AtomicBool::new(true));
+        let shared = refusing.clone();
+        let gate = Pod::serve(move |request| {
+            let mut response = respond(503, "not now");
+            if !shared.load(Relaxed) && request.uri().path() == "/queue/stream" {
+                let route = r#"{"type":"route","key":"default/shop","inFlight":7}"#;
+                response = respond(200, format!("{HELLO}{route}\n{SYNCED}"));
+                response.headers_mut().insert("content-type", "application/x-ndjson".parse().unwrap());
+            } else if starting {
+                response.headers_mut().insert("wakegate-starting", "true".parse().unwrap());
+            } else if request.uri().path() == "/queue" {
+                response = respond(200, "{}");
+            }
+            async move { response }
+        });
+        let other = GoInterceptor::start(&json!({}));
+        let manifests = Manifests::new([admin_slice(&[gate.address(), other.address()]), route("shop")]);
+        let scaler = scaler().manifests(&manifests).start().await;
+        let shop = Keda::when_ready(&scaler).await.route("shop");
+        shop.wait_value(Ok(0.0)).await;
+        assert_eq!(metric(&scaler, "scaler_pinger_fetch_errors_total").await, 0);
+        refusing.store(false, Relaxed);
+        shop.wait_value(Ok(7.0)).await;
+    }
 }

@@ -20,6 +20,11 @@ use super::{Failure, Scaler, metrics::METRICS, tracker::ReplicaId, wire};
 const DEADLINE: Duration = wire::HEARTBEAT.saturating_mul(3);
 const FIRST_REDIAL: Duration = Duration::from_millis(25);
 const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
+/// Short, so that the stream is open by the time that a starting interceptor gets its first request.
+const STARTING_REDIAL: Duration = Duration::from_millis(100);
+/// How long to poll before asking for the stream again: after a 503, and after any other refusal.
+const POLL_WHILE_BUSY: Duration = Duration::from_secs(2);
+const POLL_WHILE_NOT_OFFERED: Duration = Duration::from_secs(30);
 const READ_BUFFER: usize = 64 * 1024;
 
 pub struct Link {
@@ -30,11 +35,13 @@ pub struct Link {
     reported: bool,
     /// When the present connection first delivered all counts.
     working_since: Option<Instant>,
+    /// How the counts last came.
+    by: &'static str,
 }
 
 impl Link {
     pub fn new(scaler: Arc<Scaler>, replica: ReplicaId, address: SocketAddr) -> Self {
-        Self { scaler, replica, address, reported: false, working_since: None }
+        Self { scaler, replica, address, reported: false, working_since: None, by: "" }
     }
 
     /// Feeds the tracker until dropped. `redial` cuts a wait between attempts short.
@@ -55,16 +62,25 @@ impl Link {
 
     /// Returns `Ok` when the interceptor has said goodbye.
     async fn follow(&mut self) -> Result<(), Failure> {
-        match self.stream().await? {
-            stream::End::Goodbye => Ok(()),
-            stream::End::NotOffered => match self.poll().await? {},
+        loop {
+            match self.stream().await? {
+                stream::End::Goodbye => return Ok(()),
+                stream::End::Starting => {
+                    self.working_since = None;
+                    self.scaler.update(|state| state.tracker.starting(self.replica));
+                    tokio::time::sleep(STARTING_REDIAL).await;
+                }
+                stream::End::Busy => self.poll(POLL_WHILE_BUSY).await?,
+                stream::End::NotOffered => self.poll(POLL_WHILE_NOT_OFFERED).await?,
+            }
         }
     }
 
     /// Records a complete set of counts, whose fetch began at `started`.
-    fn fetched(&mut self, started: Instant, by: &str) {
+    fn fetched(&mut self, started: Instant, by: &'static str) {
         METRICS.fetch_duration.observe(started.elapsed().as_secs_f64());
-        if self.working_since.is_none() {
+        if self.working_since.is_none() || self.by != by {
+            self.by = by;
             self.working_since = Some(Instant::now());
             self.reported = false;
             self.scaler.fleet_changed.notify_one();

@@ -1,6 +1,6 @@
 //! Polls `/queue` on an interceptor that has no stream, such as the add-on's.
 
-use std::{borrow::Cow, collections::HashMap, convert::Infallible};
+use std::{borrow::Cow, collections::HashMap, time::Duration};
 
 use http_body_util::BodyExt as _;
 use serde::Deserialize;
@@ -32,12 +32,13 @@ struct Counts {
 }
 
 impl Link {
-    pub(super) async fn poll(&mut self) -> Result<Infallible, Failure> {
+    /// Polls at least once, and returns when a poll is due after `span`.
+    pub(super) async fn poll(&mut self, span: Duration) -> Result<(), Failure> {
         let mut ticks = tokio::time::interval(self.scaler.options.poll_interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut connection = in_time(Connection::open(self.address)).await?;
+        let until = ticks.tick().await + span;
         loop {
-            ticks.tick().await;
             let started = Instant::now();
             if connection.sender.is_closed() {
                 connection = in_time(Connection::open(self.address)).await?;
@@ -56,6 +57,9 @@ impl Link {
                 Ok(())
             })?;
             self.fetched(started, "poll");
+            if ticks.tick().await >= until {
+                return Ok(());
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads an interceptor's stream of counts.
 
-use http::header::CONTENT_TYPE;
+use http::{StatusCode, header::CONTENT_TYPE};
 use http_body_util::BodyExt as _;
 use tokio::time::Instant;
 use tracing::info;
@@ -15,6 +15,10 @@ const MAX_INSTANCE: usize = 64;
 
 pub enum End {
     Goodbye,
+    /// The interceptor has no table yet.
+    Starting,
+    /// It cannot serve a stream just now.
+    Busy,
     /// The interceptor has no stream, or none that this scaler can read.
     NotOffered,
 }
@@ -32,6 +36,10 @@ impl Link {
         let mut connection = in_time(Connection::open(self.address)).await?;
         let target = format!("/queue/stream?version={}", wire::VERSION);
         let response = in_time(connection.get(&target)).await?;
+        if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+            let is_starting = response.headers().contains_key(wire::STARTING_HEADER);
+            return Ok(if is_starting { End::Starting } else { End::Busy });
+        }
         let content_type = response.headers().get(CONTENT_TYPE);
         if !response.status().is_success() || content_type.is_none_or(|given| given != wire::CONTENT_TYPE) {
             return Ok(End::NotOffered);

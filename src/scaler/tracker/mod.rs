@@ -52,6 +52,7 @@ pub enum Read {
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Counts {
     pub concurrency: u64,
     /// Requests per second.
@@ -60,6 +61,8 @@ pub struct Counts {
     pub active: bool,
     /// The route has had requests, and has not been watched for long enough to tell its rate.
     pub rate_is_young: bool,
+    /// Nor for long enough to tell that none of them is recent.
+    pub activity_is_young: bool,
     /// A fresh replica reports this key.
     pub listed: bool,
 }
@@ -99,7 +102,8 @@ struct Route {
     /// Made for the first request.
     window: Option<Box<Window>>,
     last_active: Option<Instant>,
-    undated_since: Option<Instant>,
+    /// When it was found to have had requests of unknown age, and the length of its window.
+    undated: Option<(Instant, Duration)>,
 }
 
 #[derive(Debug)]
@@ -111,12 +115,22 @@ pub struct Tracker {
     /// Only routes that have had requests, and the backends of Ingresses.
     routes: HashMap<Box<str>, Route>,
     last_active: Option<Instant>,
+    /// When any route was last found to have had requests of unknown age.
+    undated: Option<Instant>,
     next_id: u32,
 }
 
 impl Tracker {
     pub fn new(stale_after: Duration, memory: Duration) -> Self {
-        Self { stale_after, memory, replicas: HashMap::new(), routes: HashMap::new(), last_active: None, next_id: 0 }
+        Self {
+            stale_after,
+            memory,
+            replicas: HashMap::new(),
+            routes: HashMap::new(),
+            last_active: None,
+            undated: None,
+            next_id: 0,
+        }
     }
 
     /// Adds a replica; a `newcomer` is one that the first listing did not have.
@@ -144,6 +158,18 @@ impl Tracker {
     /// The replica has drained. Its totals stay, in case it is heard from once more.
     pub fn goodbye(&mut self, id: ReplicaId) {
         self.edit(id, |replica| replica.on_duty = None);
+    }
+
+    /// The replica says that it has no table yet. So it has no requests, whatever its endpoint says.
+    pub fn starting(&mut self, id: ReplicaId) {
+        let Some(replica) = self.replicas.get_mut(&id) else {
+            return;
+        };
+        replica.newcomer = true;
+        if replica.on_duty.take().is_some() {
+            // They belong to an earlier process.
+            self.retain_entries(|_, entry| entry.replica != id);
+        }
     }
 
     /// Notes a failed fetch, and tells whether the replica should have answered.
@@ -195,7 +221,7 @@ impl Tracker {
         &mut self,
         id: ReplicaId,
         update: Update<'_>,
-        window: impl FnOnce() -> WindowSpec,
+        window: impl Fn() -> WindowSpec,
     ) -> Result<Option<Signal>, Refusal> {
         let (key, now) = (update.key(), Instant::now());
         check_key(key)?;
@@ -238,7 +264,8 @@ impl Tracker {
             arrivals.batches.iter().for_each(|batch| batch.add_to(window));
         }
         if arrivals.undated {
-            route.undated_since = Some(now);
+            route.undated = Some((now, window().length()));
+            self.undated = Some(now);
         }
 
         // A long request is activity until it ends.
@@ -276,7 +303,13 @@ impl Tracker {
 
     /// Follows an edit of the route's window.
     pub fn resize(&mut self, key: &str, spec: WindowSpec) {
-        if let Some(window) = self.routes.get_mut(key).and_then(|it| it.window.as_mut()) {
+        let Some(route) = self.routes.get_mut(key) else {
+            return;
+        };
+        if let Some((_, length)) = &mut route.undated {
+            *length = spec.length();
+        }
+        if let Some(window) = &mut route.window {
             window.resize(spec, Moment::now());
         }
     }
@@ -295,10 +328,14 @@ impl Tracker {
         counts.concurrency = counts.concurrency.max(u64::from(kept));
         if key == FLEET {
             counts.concurrency = self.fleet_in_flight();
+            counts.activity_is_young = self.undated.is_some_and(|at| now - at < self.memory);
         } else if let Some(route) = self.routes.get_mut(key) {
             let window = route.window.as_mut();
             counts.rate += window.map_or(0.0, |window| window.rate(Moment::now()));
-            counts.rate_is_young = (route.undated_since).is_some_and(|at| now < at + self.stale_after);
+            if let Some((at, length)) = route.undated {
+                counts.rate_is_young = now - at < length;
+                counts.activity_is_young = now - at < self.memory;
+            }
         }
         match self.census() {
             Census { fresh: 0, .. } => Read::Unknown,

@@ -375,3 +375,40 @@ async fn absurd_numbers_and_keys_do_no_harm() {
         assert!(matches!(outcome, Err(Refusal::Key(_))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn requests_of_unknown_age_cast_doubt_for_as_long_as_they_could_count() {
+    for total in [0, 500] {
+        let mut tracker = tracker();
+        let id = tracker.join(Presence::Ready, false);
+        for second in 0..130 {
+            tracker.poll(id, Some(total), 0.0);
+            if second == 50 {
+                tracker.resize(KEY, WindowSpec::new(120 * SECOND, SECOND).unwrap());
+            }
+            let counts = tracker.fresh();
+            assert_eq!(counts.rate_is_young, total > 0 && second < 120, "{second}");
+            assert_eq!(counts.activity_is_young, total > 0 && second < 40, "{second}");
+            assert!(
+                matches!(tracker.read(FLEET), Read::Fresh(all) if all.activity_is_young == counts.activity_is_young)
+            );
+            advance(SECOND).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_starting_replica_gives_neither_a_zero_nor_a_doubt() {
+    let mut tracker = tracker();
+    let restarted = tracker.streaming(&[in_flight(3)]);
+    tracker.pass(2 * MEMORY, &[restarted]).await;
+    tracker.starting(restarted);
+    assert_eq!(tracker.read(KEY), Read::Unknown);
+
+    let other = tracker.streaming(&[]);
+    tracker.pass(2 * STALE_AFTER, &[other]).await;
+    let counts = tracker.fresh();
+    assert_eq!((counts.concurrency, counts.active), (0, true));
+    tracker.snapshot(restarted, "second", &[in_flight(1)]);
+    assert_eq!(tracker.fresh().concurrency, 1);
+}
