@@ -6,6 +6,7 @@ use foldhash::HashSet;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::budget::Budget;
 use super::cluster::{SecretRequests, Watch, fetch_secrets};
 use super::files::{self, Loader};
 use super::health::Health;
@@ -56,7 +57,7 @@ pub struct Feed {
     events: mpsc::Receiver<Event>,
     listings: Vec<Listing>,
     secret_requests: Arc<SecretRequests>,
-    /// Asked for and not yet fetched. The first table waits for these.
+    /// Asked for, and not yet fetched or given up on. The first table waits for these.
     awaited_secrets: HashSet<Key>,
     synced: bool,
     tasks: JoinSet<()>,
@@ -243,11 +244,11 @@ impl Feed {
         for id in known.filter(|id| !present.contains(id)).collect::<Vec<_>>() {
             self.store.remove(&id);
         }
-        let mut secrets = Vec::new();
+        let (mut secrets, mut budget) = (Vec::new(), Budget::default());
         for update in updates {
             match update.object {
                 Object::Secret(_) => secrets.push(update),
-                _ => self.store.put(update),
+                _ => self.store.put(budget.admit(update)),
             }
         }
         // Only now is it known which Secrets are named.

@@ -4,6 +4,7 @@
 //! and says what changed. `compile` rebuilds only the routes that read those objects. Each role
 //! drives this through a small front: [`Publisher`], [`ScalerFeed`], [`Reviewer`] or [`Snapshot`].
 
+mod budget;
 mod cluster;
 mod compile;
 mod feed;

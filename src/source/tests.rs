@@ -333,3 +333,45 @@ fn the_scaler_gets_a_metric_whatever_else_is_wrong() {
         (None, Some((2, 300)))
     );
 }
+
+#[test]
+fn an_ingress_past_a_bound_keeps_its_last_good_version_or_else_its_hosts() {
+    let ingress = |path: &str, paths: usize| {
+        let backend = json!({"service": {"name": "s", "port": {"number": 80}}});
+        let paths = vec![json!({"pathType": "Prefix", "path": path, "backend": backend}); paths];
+        let rules = json!([{"host": "a", "http": {"paths": paths}}, {}]);
+        object(Kind::Ingress, "a", json!({"ingressClassName": "ours", "rules": rules}))
+    };
+    let mut rig = Rig::new(Purpose::Routing);
+    rig.put(&[service("s", 80)]);
+    for mut vast in [ingress("/", 5001), ingress(&"/x".repeat(60), 900)] {
+        rig.put(&[ingress("/", 1)]);
+        for class in ["first", "second"] {
+            vast["metadata"]["annotations"] = json!({"ingressclass.kubernetes.io/is-default-class": class});
+            rig.put([&vast]).unwrap();
+            assert!(rig.find("a").unwrap().target.is_some());
+            assert_eq!(rig.reasons(Kind::Ingress, "a"), ["Invalid"]);
+        }
+        vast["metadata"]["uid"] = json!("another");
+        rig.put([&vast]);
+        assert!(rig.find("a").unwrap().target.is_none() && rig.find("other").is_none());
+    }
+}
+
+#[test]
+fn a_config_map_past_the_budget_is_a_problem_of_the_route_that_names_it() {
+    let mut rig = Rig::new(Purpose::Routing);
+    let mut objects = vec![service("s", 80)];
+    for name in ["a", "b", "c", "d", "e"] {
+        let mut map = object(Kind::ConfigMap, name, Value::Null);
+        map["metadata"]["labels"] = json!({"http.keda.sh/response-body": "true"});
+        map["data"] = json!({"page": "x".repeat(1_000_000)});
+        let mut route = route(name, name, "s");
+        route["spec"]["coldStart"] = json!({"placeholder": {"response": {"bodyFromConfigMap": {"name": name}}}});
+        objects.extend([map, route]);
+    }
+    let updates = objects.iter().map(|object| rig.decode(object)).collect();
+    rig.send([Event::Replaced(updates)]);
+    assert!(rig.reasons(Kind::InterceptorRoute, "d").is_empty());
+    assert_eq!(rig.reasons(Kind::InterceptorRoute, "e"), ["ConfigMapOverBudget"]);
+}

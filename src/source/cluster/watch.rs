@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::request::{self, Backoff, Failure, escape};
+use crate::source::budget::Budget;
 use crate::source::feed::Event;
 use crate::source::health::Reporter;
 use crate::source::key::Kind;
@@ -30,6 +31,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(10);
 /// An API server that is starting may deny a kind that it has. One denied for longer is gone.
 const REMOVED_AFTER: Duration = Duration::from_secs(10);
+/// The same before the first list. It is shorter, because every start without an optional kind waits for it.
+const ABSENT_AFTER: Duration = Duration::from_secs(2);
+const LONGEST_RETRY_WHEN_IN_DOUBT: Duration = Duration::from_millis(250);
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -50,8 +54,40 @@ struct Progress {
     version: Option<String>,
     /// What the feed was last told.
     availability: Option<Availability>,
-    missing_since: Option<Instant>,
+    /// When the present unbroken run of denials began.
+    denied_since: Option<Instant>,
     backoff: Backoff,
+    budget: Budget,
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Failed,
+    /// Denied from the start, though not yet for long enough to believe it.
+    InDoubt,
+    Absent(Availability),
+}
+
+impl Progress {
+    /// What a failure with this status says of the kind.
+    fn judge(&mut self, code: Option<u16>, need: Need) -> Verdict {
+        let listed = self.availability == Some(Availability::Available);
+        let absence = match (code, need) {
+            (Some(404), Need::IfInstalled | Need::Optional) => Availability::NotInstalled,
+            // Losing the right to read objects does not delete them: they stay, as stale.
+            (Some(403), Need::Optional) if !listed => Availability::Forbidden,
+            _ => {
+                self.denied_since = None;
+                return Verdict::Failed;
+            }
+        };
+        let denied_for = self.denied_since.get_or_insert_with(Instant::now).elapsed();
+        match self.availability {
+            None if denied_for < ABSENT_AFTER => Verdict::InDoubt,
+            Some(Availability::Available) if denied_for < REMOVED_AFTER => Verdict::Failed,
+            _ => Verdict::Absent(absence),
+        }
+    }
 }
 
 impl Watch {
@@ -69,12 +105,17 @@ impl Watch {
     }
 
     async fn step(&self, progress: &mut Progress) -> Result<(), Failure> {
+        // What was left out has to be read again. Doing so only between watches bounds how often.
+        if progress.budget.has_room_again() {
+            progress.version = None;
+        }
         if progress.version.is_none() {
-            progress.version = Some(self.list().await?);
+            progress.budget = Budget::default();
+            progress.version = Some(self.list(&mut progress.budget).await?);
             if progress.availability.replace(Availability::Available) == Some(Availability::Available) {
                 metrics::RELISTS.with_label_values(&[&self.reporter.name]).inc();
             }
-            progress.missing_since = None;
+            progress.denied_since = None;
         }
         self.follow(progress).await
     }
@@ -84,17 +125,11 @@ impl Watch {
         if matches!(failure.code(), Some(404 | 410 | 504)) {
             progress.version = None;
         }
-        let listed = progress.availability == Some(Availability::Available);
-        let absence = match (failure.code(), self.subscription.need) {
-            (Some(404), Need::IfInstalled | Need::Optional) => {
-                let missing_for = progress.missing_since.get_or_insert_with(Instant::now).elapsed();
-                (!listed || missing_for > REMOVED_AFTER).then_some(Availability::NotInstalled)
-            }
-            // Losing the right to read objects does not delete them: they stay, as stale.
-            (Some(403), Need::Optional) if !listed => Some(Availability::Forbidden),
-            _ => None,
-        };
-        if let Some(absence) = absence {
+        let verdict = progress.judge(failure.code(), self.subscription.need);
+        if verdict == Verdict::InDoubt {
+            return progress.backoff.wait(LONGEST_RETRY_WHEN_IN_DOUBT).await;
+        }
+        if let Verdict::Absent(absence) = verdict {
             self.reporter.skipped(if absence == Availability::Forbidden { "not permitted" } else { "not installed" });
             if progress.availability.replace(absence) != Some(absence) {
                 self.send(Event::ListEnded(self.index, absence)).await;
@@ -107,7 +142,7 @@ impl Watch {
     }
 
     /// Lists page by page, and returns the version to watch from.
-    async fn list(&self) -> Result<String, Failure> {
+    async fn list(&self, budget: &mut Budget) -> Result<String, Failure> {
         #[derive(Deserialize)]
         struct Page<'a> {
             metadata: PageMetadata,
@@ -125,7 +160,8 @@ impl Watch {
         let (accept, limit) = match kind {
             // Only the version is wanted: Secrets are fetched by name.
             Kind::Secret => (METADATA_LIST, 1),
-            Kind::ConfigMap => (request::JSON, 10),
+            // Each may be a mebibyte, and a page is held whole.
+            Kind::ConfigMap => (request::JSON, 2),
             _ => (request::JSON, 250),
         };
         let first = format!("{}limit={limit}", self.url());
@@ -138,7 +174,7 @@ impl Watch {
                 let objects = page.items.iter().flatten();
                 let updates = objects.filter_map(|json| {
                     let metadata = Metadata::of(json.get()).ok()?;
-                    Some(self.decoder.decode(kind, &metadata, json.get()))
+                    Some(budget.admit(self.decoder.decode(kind, &metadata, json.get())))
                 });
                 self.send(Event::Page(self.index, updates.collect())).await;
                 next = page.metadata.r#continue.filter(|token| !token.is_empty());
@@ -178,7 +214,7 @@ impl Watch {
                 if piece.ends_with(b"\n") {
                     // Whatever is wrong with an event, resuming would only meet it again.
                     progress.version = None;
-                    progress.version = Some(self.handle(&std::mem::take(&mut line)).await?);
+                    progress.version = Some(self.handle(&std::mem::take(&mut line), &mut progress.budget).await?);
                 }
             }
         }
@@ -186,7 +222,7 @@ impl Watch {
     }
 
     /// Passes one event on, and returns its version.
-    async fn handle(&self, line: &[u8]) -> Result<String, Failure> {
+    async fn handle(&self, line: &[u8], budget: &mut Budget) -> Result<String, Failure> {
         #[derive(Deserialize)]
         struct Line<'a> {
             r#type: &'a str,
@@ -202,8 +238,12 @@ impl Watch {
         match (line.r#type, self.subscription.kind) {
             ("BOOKMARK", _) => {}
             (_, Kind::Secret) => self.send(Event::SecretTouched(metadata.key(Kind::Secret))).await,
-            ("DELETED", kind) => self.send(Event::Deleted(kind, metadata.key(kind))).await,
-            (_, kind) => self.send(Event::Updated(self.decoder.decode(kind, &metadata, json))).await,
+            ("DELETED", kind) => {
+                let key = metadata.key(kind);
+                budget.release(&key);
+                self.send(Event::Deleted(kind, key)).await;
+            }
+            (_, kind) => self.send(Event::Updated(budget.admit(self.decoder.decode(kind, &metadata, json)))).await,
         }
         Ok(metadata.resource_version)
     }
@@ -233,5 +273,34 @@ impl Watch {
     async fn send(&self, event: Event) {
         // The feed aborts this task when it is dropped, so a closed channel needs no handling.
         let _ = self.events.send(event).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_unbroken_run_of_denials_is_absence() {
+        for (availability, code, patience, meanwhile, absence) in [
+            (None, 404, ABSENT_AFTER, Verdict::InDoubt, Availability::NotInstalled),
+            (None, 403, ABSENT_AFTER, Verdict::InDoubt, Availability::Forbidden),
+            (Some(Availability::Available), 404, REMOVED_AFTER, Verdict::Failed, Availability::NotInstalled),
+        ] {
+            let mut progress = Progress { availability, ..Progress::default() };
+            for outage in [None, Some(500)] {
+                assert_eq!(progress.judge(Some(code), Need::Optional), meanwhile);
+                advance(2 * patience).await;
+                assert_eq!(progress.judge(outage, Need::Optional), Verdict::Failed);
+            }
+            for _ in 0..2 {
+                assert_eq!(progress.judge(Some(code), Need::Optional), meanwhile);
+                advance(patience / 2).await;
+            }
+            assert_eq!(progress.judge(Some(code), Need::Optional), Verdict::Absent(absence));
+            assert_eq!(progress.judge(Some(code), Need::Required), Verdict::Failed);
+        }
     }
 }

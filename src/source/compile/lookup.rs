@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::net::tls::{Identity, Roots};
 use crate::routing::{ReplyBody, StaticReply};
+use crate::source::budget::MEBIBYTES_PER_NAMESPACE;
 use crate::source::key::{Id, Key, Kind};
 use crate::source::model::{BODY_LABEL, Body, Files, Object, Port, Reply, Secret, ServicePort, Unusable};
 use crate::source::problem::{Class, Problem};
@@ -72,8 +73,14 @@ impl<'a> Lookup<'a> {
     /// A ConfigMap of response bodies, which should have `entry`.
     pub fn files(&mut self, key: &Key, entry: Option<&str>) -> Option<&'a Arc<Files>> {
         let name = key.name();
-        let Some(Object::Files(files)) = self.get(Kind::ConfigMap, key) else {
-            if self.store.availability(Kind::ConfigMap, key.namespace()) == Some(Availability::Forbidden) {
+        let found = self.get(Kind::ConfigMap, key);
+        let Some(Object::Files(files)) = found else {
+            if matches!(found, Some(Object::OverBudget)) {
+                let message = format!(
+                    "ConfigMap {name:?} is left out: a namespace may have {MEBIBYTES_PER_NAMESPACE} MiB of response bodies"
+                );
+                self.report(Class::Unresolved, "ConfigMapOverBudget", message);
+            } else if self.store.availability(Kind::ConfigMap, key.namespace()) == Some(Availability::Forbidden) {
                 self.report_forbidden(Kind::ConfigMap, key);
             } else {
                 let message = format!("ConfigMap {name:?} does not exist, or lacks the label {BODY_LABEL}: \"true\"");
@@ -128,6 +135,9 @@ impl<'a> Lookup<'a> {
             Ok(value) => return Some(value.clone()),
             Err(Unusable::Missing) => self.report_absent(Kind::Secret, key, "SecretNotFound"),
             Err(Unusable::Forbidden) => self.report_forbidden(Kind::Secret, key),
+            Err(Unusable::Unreadable) => {
+                self.report(Class::Unknown, "Unreadable", format!("Secret {:?} cannot be fetched", key.name()));
+            }
             Err(Unusable::Broken(cause)) => {
                 self.report(
                     Class::Unresolved,

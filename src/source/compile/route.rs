@@ -94,6 +94,10 @@ impl Builder<'_> {
     }
 
     fn ingress(&mut self, key: &Key, given: &Ingress) -> Vec<Route> {
+        if let Some(excess) = &given.excess {
+            let effect = if given.is_stub { "its hosts answer 503" } else { "the last good version stays in use" };
+            self.lookup.report(Class::Rejected, "Invalid", format!("{excess}; {effect}"));
+        }
         for error in &given.errors {
             self.lookup.report(Class::Rejected, "Invalid", error);
         }

@@ -49,6 +49,8 @@ pub struct Secret {
 pub enum Unusable {
     Missing,
     Forbidden,
+    /// Fetching it keeps failing.
+    Unreadable,
     /// The cause never quotes the Secret.
     Broken(String),
 }
@@ -99,7 +101,7 @@ impl Secret {
 
     pub(super) fn inherit(&mut self, former: Self) {
         match self.identity {
-            Err(Unusable::Forbidden) => *self = former,
+            Err(Unusable::Forbidden | Unusable::Unreadable) => *self = former,
             Err(Unusable::Broken(_)) => self.former_identity = former.identity.ok().or(former.former_identity),
             Ok(_) | Err(Unusable::Missing) => {}
         }

@@ -28,6 +28,7 @@ impl IngressClass {
 #[derive(Default)]
 pub struct Ingress {
     pub created: i64,
+    uid: u64,
     /// It names our class. Otherwise it names none, and is ours only while ours is the default.
     pub names_class: bool,
     /// The rules of each backend. Those of backends that cannot be served have `None`, and answer 503.
@@ -38,6 +39,10 @@ pub struct Ingress {
     pub certificates: Vec<(Key, Vec<HostPattern>)>,
     /// The parts that cannot be served. The rest still is.
     pub errors: Vec<String>,
+    /// The bound that it is past. The rest is then its last good version, or else just its hosts.
+    pub excess: Option<Box<str>>,
+    /// It is past a bound, and has no good version to fall back on.
+    pub is_stub: bool,
 }
 
 impl Ingress {
@@ -45,6 +50,7 @@ impl Ingress {
     pub(super) fn decode(
         key: &Key,
         metadata: &Metadata,
+        uid: u64,
         spec: &str,
         ours: Option<&str>,
     ) -> Result<Option<Self>, String> {
@@ -55,11 +61,12 @@ impl Ingress {
         if class.is_some() && class != ours {
             return Ok(None);
         }
-        let mut ingress = Self { created: metadata.created(), names_class: class.is_some(), ..Self::default() };
+        let blank = || Self { created: metadata.created(), uid, names_class: class.is_some(), ..Self::default() };
         if entries(&spec) > MOST_ENTRIES {
-            ingress.errors.push(format!("spec: an Ingress may have at most {MOST_ENTRIES} paths and TLS hosts in all"));
-            return Ok(Some(ingress));
+            let excess = format!("spec: an Ingress may have at most {MOST_ENTRIES} paths and TLS hosts in all");
+            return Ok(Some(blank().into_stub(key, &spec, excess)));
         }
+        let mut ingress = blank();
         for (index, rule) in spec.rules.iter().flatten().enumerate() {
             let field = format!("spec.rules[{index}]");
             let Some(host) = ingress.host(&format!("{field}.host"), rule.host.as_deref().unwrap_or_default()) else {
@@ -86,14 +93,43 @@ impl Ingress {
             ingress.add_certificate(index, key, entry);
         }
         if let Err(error) = fields::check_weight(ingress.backends.iter().flat_map(|(_, rules)| rules)) {
-            ingress.backends.clear();
-            ingress.errors.push(error);
+            return Ok(Some(blank().into_stub(key, &spec, error)));
         }
         ingress.backends.shrink_to_fit();
         ingress.backends.iter_mut().for_each(|(_, rules)| rules.shrink_to_fit());
         ingress.hosts.shrink_to_fit();
         ingress.certificates.shrink_to_fit();
         Ok(Some(ingress))
+    }
+
+    pub(super) fn inherit(&mut self, former: Self) {
+        if self.is_stub && !former.is_stub && former.uid == self.uid {
+            *self = Self { names_class: self.names_class, excess: self.excess.take(), errors: Vec::new(), ..former };
+        }
+    }
+
+    /// Keeps a bounded number of its hosts and certificates, so that its traffic does not fall to someone else.
+    /// It answers 503 for what no other rule on those hosts takes.
+    fn into_stub(mut self, key: &Key, spec: &IngressSpec, excess: String) -> Self {
+        for text in spec.rules.iter().flatten().filter_map(|rule| rule.host.as_deref()).take(MOST_ENTRIES) {
+            let host = self.host("spec.rules", text);
+            let host = host.filter(|host| *host != HostPattern::Any && !self.hosts.contains(host));
+            self.hosts.extend(host);
+        }
+        if !self.hosts.is_empty() {
+            let rule = Rule::new(self.hosts.clone(), vec![PathPattern::last_resort()], Vec::new());
+            self.backends.push((None, vec![rule]));
+        }
+        let mut tls_hosts = 0;
+        for (index, entry) in spec.tls.iter().flatten().enumerate() {
+            let named = entry.hosts.as_ref().map_or(0, Vec::len);
+            tls_hosts += if named == 0 { self.hosts.len().max(1) } else { named };
+            if tls_hosts > MOST_ENTRIES {
+                break;
+            }
+            self.add_certificate(index, key, entry);
+        }
+        Self { errors: Vec::new(), excess: Some(excess.into()), is_stub: true, ..self }
     }
 
     fn host(&mut self, field: &str, text: &str) -> Option<HostPattern> {

@@ -36,6 +36,8 @@ pub enum Object {
     Service(Box<Service>),
     Slice(Box<Slice>),
     Files(Arc<Files>),
+    /// A ConfigMap for which its namespace has no room.
+    OverBudget,
     Secret(Box<Secret>),
     /// A route, as the scaler sees it.
     Scaling(Box<scaling::Decoded>),
@@ -50,6 +52,7 @@ impl Object {
     pub fn inherit(&mut self, former: Self) {
         match (self, former) {
             (Self::Route(new), Self::Route(former)) => new.inherit(*former),
+            (Self::Ingress(new), Self::Ingress(former)) => new.inherit(*former),
             (Self::Scaling(new), Self::Scaling(former)) => new.inherit(&former),
             (Self::Secret(new), Self::Secret(former)) => new.inherit(*former),
             _ => {}
@@ -123,7 +126,7 @@ impl Decoder {
             }
             Kind::RoutePolicy => of_spec(Object::Policy(Policy::decode(key, created, spec).into())),
             Kind::Ingress => {
-                let ingress = Ingress::decode(key, metadata, spec, self.ingress_class.as_deref())?;
+                let ingress = Ingress::decode(key, metadata, uid, spec, self.ingress_class.as_deref())?;
                 of_spec(ingress.map_or(Object::Ignored, |ingress| Object::Ingress(ingress.into())))
             }
             Kind::IngressClass => of_spec(Object::IngressClass(IngressClass::decode(metadata, spec)?)),
