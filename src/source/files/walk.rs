@@ -35,7 +35,7 @@ impl Walk {
             Ok(entry) if entry.is_dir() && self.is_new(&entry) => self.enter(path),
             // A pipe is read only when it is named: one found in a folder might never end.
             Ok(entry) if wanted && (named || entry.is_file()) && self.is_new(&entry) => {
-                self.found.push((path.into(), Ok(entry)))
+                self.found.push((path.into(), Ok(entry)));
             }
             Err(error) if wanted => self.found.push((path.into(), Err(error))),
             _ => {}
