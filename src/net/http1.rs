@@ -248,6 +248,8 @@ impl AsyncWrite for Tap {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        // Unless this is a tunnel or TLS, the close that follows says the same.
+        let client = &self.state.client;
+        if client.is_busy() || client.tls.is_some() { Pin::new(&mut self.stream).poll_shutdown(cx) } else { self.poll_flush(cx) }
     }
 }

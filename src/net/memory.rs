@@ -19,8 +19,10 @@ pub struct Memory(Option<&'static Budget>);
 impl Memory {
     /// An open connection with nothing to do.
     pub const CONNECTION: usize = 4 * KIB;
-    /// hyper's buffers and a request's state, on an HTTP/1 connection in use or to a backend.
+    /// hyper's buffers and a request's state, on a client's HTTP/1 connection in use.
     pub const HTTP1: usize = 12 * KIB;
+    /// An HTTP/1 connection to a backend, idle or not.
+    pub const BACKEND: usize = 20 * KIB;
     pub const HTTP2: usize = 48 * KIB;
     /// A request on an HTTP/2 connection, without its body.
     pub const STREAM: usize = 4 * KIB;

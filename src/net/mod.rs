@@ -9,6 +9,7 @@ mod head_scan;
 mod http1;
 mod http2;
 mod memory;
+mod outbox;
 mod server;
 mod socket;
 mod stream;

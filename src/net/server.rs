@@ -14,7 +14,10 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::{BoxError, Capacity, Client, accept, tls};
+use super::{BoxError, Capacity, Client, accept, outbox, tls};
+
+/// Above tokio's 61, so that a busy worker finishes a round of its connections between two looks.
+const TASKS_BETWEEN_EVENT_CHECKS: u32 = 255;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -97,7 +100,7 @@ impl Server {
         let (mut workers, mut keep_workers) = (Vec::new(), Vec::new());
         for index in 0..options.workers.max(1) {
             let runtime =
-                Builder::new_current_thread().enable_all().max_blocking_threads(4).thread_name("resolver").build()?;
+                Builder::new_current_thread().enable_all().event_interval(TASKS_BETWEEN_EVENT_CHECKS).max_blocking_threads(4).thread_name("resolver").build()?;
             workers.push(Worker { runtime: runtime.handle().clone(), connections: AtomicUsize::new(0) });
             let (keep, dropped) = oneshot::channel();
             keep_workers.push(keep);
@@ -137,6 +140,10 @@ impl Server {
             }
             while self.shared.connections() > 0 {
                 tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            // The last responses may still be in an outbox.
+            for worker in &self.shared.workers {
+                let _ = worker.runtime.spawn(async { outbox::flush() }).await;
             }
         };
         let _ = tokio::time::timeout(or_never(timeout), drained).await;

@@ -9,15 +9,31 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+
+use super::outbox::{self, SMALL_WRITE};
+
+#[cfg(target_os = "linux")]
+const MORE_TO_COME: i32 = libc::MSG_MORE;
+#[cfg(not(target_os = "linux"))]
+const MORE_TO_COME: i32 = 0;
+/// How long the last bytes of a closed connection may wait for a slow reader.
+const LAST_BYTES_PATIENCE: Duration = Duration::from_mins(1);
 
 /// The shared part of a [`Socket`].
 #[derive(Debug)]
 pub struct Wire {
     pub(super) tcp: TcpStream,
     pub(super) wide: AtomicBool,
+    /// Some of its bytes are in the outbox.
+    has_posted: AtomicBool,
+    /// Bytes from the outbox that the kernel had no room for. They go before any other.
+    backlog: Mutex<Vec<u8>>,
+    has_backlog: AtomicBool,
+    has_failed: AtomicBool,
 }
 
 impl Wire {
@@ -42,6 +58,54 @@ impl Wire {
         std::future::pending::<()>().await;
     }
 
+    pub(super) fn send_posted(self: Arc<Self>, bytes: &[u8]) {
+        self.has_posted.store(false, Relaxed);
+        let had_backlog = self.has_backlog.load(Relaxed);
+        // If only the close is left to come, it can share a packet with these bytes.
+        let flags = if Arc::strong_count(&self) == 1 { MORE_TO_COME } else { 0 };
+        let sent = match (!had_backlog).then(|| self.tcp.try_io(Interest::WRITABLE, || SockRef::from(&self.tcp).send_with_flags(bytes, flags))) {
+            Some(Ok(sent)) => sent,
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return self.has_failed.store(true, Relaxed),
+            _ => 0,
+        };
+        if sent < bytes.len() {
+            self.backlog.lock().extend_from_slice(&bytes[sent..]);
+            self.has_backlog.store(true, Relaxed);
+            if !had_backlog {
+                tokio::spawn(self.send_backlog());
+            }
+        }
+    }
+
+    /// The socket's owner believes these bytes sent, and may never write again.
+    async fn send_backlog(self: Arc<Self>) {
+        while !self.try_send_backlog() {
+            match tokio::time::timeout(LAST_BYTES_PATIENCE, self.tcp.writable()).await {
+                Ok(Ok(())) => {}
+                Err(_) if Arc::strong_count(&self) > 1 => {}
+                _ => return self.reset_on_close(),
+            }
+        }
+    }
+
+    /// Whether none is left.
+    fn try_send_backlog(&self) -> bool {
+        let mut backlog = self.backlog.lock();
+        while !backlog.is_empty() {
+            match self.tcp.try_write(&backlog) {
+                Ok(sent) => drop(backlog.drain(..sent)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
+                Err(_) => {
+                    self.has_failed.store(true, Relaxed);
+                    break;
+                }
+            }
+        }
+        *backlog = Vec::new();
+        self.has_backlog.store(false, Relaxed);
+        true
+    }
+
     /// Makes the close a reset, for a client that would take a clean close for the end of the body.
     pub(super) fn reset_on_close(&self) {
         let _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
@@ -52,11 +116,15 @@ impl Wire {
 pub struct Socket {
     wire: Arc<Wire>,
     is_backend: bool,
+    /// The last write was large, so the kernel may have no room for the next.
+    was_bulk: bool,
 }
 
 impl Socket {
     pub(super) fn from_client(tcp: TcpStream) -> Self {
-        Self { wire: Arc::new(Wire { tcp, wide: AtomicBool::new(false) }), is_backend: false }
+        let no = || AtomicBool::new(false);
+        let wire = Wire { tcp, wide: no(), has_posted: no(), backlog: Mutex::default(), has_backlog: no(), has_failed: no() };
+        Self { wire: Arc::new(wire), is_backend: false, was_bulk: false }
     }
 
     pub fn to_backend(tcp: TcpStream) -> io::Result<Self> {
@@ -68,19 +136,39 @@ impl Socket {
         &self.wire
     }
 
-    fn poll_send(
-        &self,
-        cx: &mut Context<'_>,
-        length: usize,
-        send: impl Fn(&TcpStream) -> io::Result<usize>,
-    ) -> Poll<io::Result<usize>> {
+    fn poll_backlog(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.wire.has_backlog.load(Relaxed) && !self.wire.try_send_backlog() {
+            ready!(self.wire.tcp.poll_write_ready(cx))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ready once the kernel has all that was written before.
+    fn poll_caught_up(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.wire.has_posted.load(Relaxed) {
+            outbox::flush();
+        }
+        self.poll_backlog(cx)
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>], length: usize) -> Poll<io::Result<usize>> {
+        ready!(self.poll_backlog(cx))?;
+        if self.wire.has_failed.load(Relaxed) {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        } else if length <= SMALL_WRITE && !self.was_bulk {
+            self.wire.has_posted.store(true, Relaxed);
+            outbox::post(&self.wire, pieces);
+            return Poll::Ready(Ok(length));
+        }
+        ready!(self.poll_caught_up(cx))?;
+        let tcp = &self.wire.tcp;
         loop {
-            match send(&self.wire.tcp) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(self.wire.tcp.poll_write_ready(cx))?,
-                // A backend may answer and close before it has read the upload. The answer is still there
-                // to read, and if there is none the read reports the failure.
-                Err(_) if self.is_backend => return Poll::Ready(Ok(length)),
-                result => return Poll::Ready(result),
+            match tcp.try_io(Interest::WRITABLE, || SockRef::from(tcp).send_vectored(pieces)) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(tcp.poll_write_ready(cx))?,
+                result => {
+                    self.was_bulk = length > SMALL_WRITE;
+                    return Poll::Ready(result);
+                }
             }
         }
     }
@@ -117,29 +205,27 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, buf.len(), |tcp| tcp.try_write(buf))
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        if let [only] = bufs {
-            return self.poll_write(cx, only);
-        }
-        self.poll_send(cx, bufs.iter().map(|buf| buf.len()).sum(), |tcp| tcp.try_write_vectored(bufs))
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let length = bufs.iter().map(|buf| buf.len()).sum();
+        // A backend may answer and close before it has read the upload. The answer is still there to read,
+        // and if there is none the read reports the failure.
+        self.poll_send(cx, bufs, length).map(|sent| if self.is_backend { sent.or(Ok(length)) } else { sent })
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    /// What is in the outbox counts as flushed: it goes out before this worker next waits.
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_backlog(cx)
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_caught_up(cx))?;
         Poll::Ready(SockRef::from(&self.wire.tcp).shutdown(Shutdown::Write))
     }
 }

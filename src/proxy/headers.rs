@@ -27,6 +27,8 @@ pub(super) struct Survey {
     cookies: u32,
     pub(super) bytes: usize,
     has_connection: bool,
+    /// `Connection` may name other fields.
+    names_fields: bool,
     has_transfer_encoding: bool,
     /// Any other field that stops here.
     has_hop_by_hop: bool,
@@ -46,7 +48,10 @@ impl Survey {
             match name {
                 "host" => survey.hosts += 1,
                 "cookie" => survey.cookies += 1,
-                "connection" => survey.has_connection = true,
+                "connection" => {
+                    survey.has_connection = true;
+                    survey.names_fields |= value != "keep-alive" && value != "close";
+                }
                 "transfer-encoding" => survey.has_transfer_encoding = true,
                 "x-forwarded-for" => survey.has_forwarded_for = true,
                 "x-forwarded-host" => survey.has_forwarded_host = true,
@@ -136,7 +141,7 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
 
 /// Removes the fields that concern one connection only, and those that `Connection` names.
 fn strip_hop_by_hop(headers: &mut HeaderMap, survey: &Survey) {
-    if survey.has_connection {
+    if survey.names_fields {
         let is_field =
             |option: &&[u8]| !option.eq_ignore_ascii_case(b"keep-alive") && !option.eq_ignore_ascii_case(b"close");
         let named: Vec<_> = members(headers, &CONNECTION)
@@ -151,6 +156,8 @@ fn strip_hop_by_hop(headers: &mut HeaderMap, survey: &Survey) {
         {
             headers.remove(name);
         }
+    } else if survey.has_connection {
+        headers.remove(CONNECTION);
     }
     if survey.has_transfer_encoding {
         headers.remove(TRANSFER_ENCODING);

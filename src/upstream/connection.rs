@@ -81,6 +81,10 @@ pub(super) struct HeaderDeadline {
 pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>)>);
 
 impl HeaderDeadline {
+    pub(super) fn is_still_sending(&self) -> bool {
+        self.sent.as_ref().is_some_and(|sent| sent.get().is_none())
+    }
+
     pub(super) fn poll_passed(&self, timer: &mut LazyTimer, cx: &mut Context<'_>) -> Poll<()> {
         if self.timeout.is_zero() {
             return Poll::Pending;

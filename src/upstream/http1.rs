@@ -3,11 +3,14 @@
 use std::error::Error;
 use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
-use std::task::Poll;
+use std::task::{Context, Poll};
 
-use http::{Request, Response};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{Request, Response, StatusCode};
+use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, SendRequest};
@@ -15,14 +18,16 @@ use hyper_util::rt::TokioIo;
 
 use super::connection::{HeaderDeadline, LazyTimer};
 use super::dial::Security;
+use super::driver::Driver;
 use super::request_body::ClientBodyError;
 use super::{Failure, RequestBody};
 use crate::net::{MAX_HEAD_BYTES, MAX_HEAD_FIELDS, Memory, Stream, WIDE_READ, Wire};
 
-/// Dropping it closes the connection, once any exchange on it is over.
+/// Dropping it closes the connection, unless that has been handed to a task to finish an upload.
 #[derive(Debug)]
 pub(super) struct Connection {
     sender: SendRequest<RequestBody>,
+    driver: Driver,
     wire: Weak<Wire>,
     timer: LazyTimer,
     pub(super) security: Security,
@@ -39,17 +44,26 @@ impl Connection {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        let memory = memory.charge(Memory::HTTP1 + if security == Security::Plain { 0 } else { Memory::TLS });
-        tokio::spawn(futures_util::FutureExt::map(connection.with_upgrades(), |_| drop(memory)));
-        Ok(Box::new(Self { sender, wire, timer: LazyTimer::default(), security, idle_sweeps: 0 }))
+        let memory = memory.charge(Memory::BACKEND + if security == Security::Plain { 0 } else { Memory::TLS });
+        let driver = Driver::new(connection.with_upgrades().map(|_| drop(memory)));
+        Ok(Box::new(Self { sender, driver, wire, timer: LazyTimer::default(), security, idle_sweeps: 0 }))
     }
 
-    pub(super) fn is_ready(&self) -> bool {
-        self.sender.is_ready()
+    /// Catches up on what happened while no request was using it.
+    pub(super) fn standing(&mut self) -> Standing {
+        self.driver.catch_up();
+        if self.sender.is_ready() {
+            Standing::Ready
+        } else if self.sender.is_closed() {
+            Standing::Closed
+        } else {
+            self.driver.detach();
+            Standing::Sending
+        }
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.sender.is_closed()
+    pub(super) fn poll_frame(&mut self, body: &mut Incoming, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        self.driver.poll(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
     }
 
     pub(super) fn is_silent(&self) -> bool {
@@ -65,13 +79,26 @@ impl Connection {
         request: Request<RequestBody>,
         deadline: HeaderDeadline,
     ) -> Result<Response<Incoming>, Failure> {
-        let mut response = pin!(self.sender.try_send_request(request));
-        poll_fn(|cx| match response.as_mut().poll(cx) {
+        let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request)));
+        let response = poll_fn(|cx| match self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
             Poll::Ready(result) => Poll::Ready(result.map_err(failure)),
             Poll::Pending => deadline.poll_passed(&mut self.timer, cx).map(|()| Err(Failure::TimedOut)),
         })
-        .await
+        .await?;
+        // An upload or an upgrade must go on whether or not anyone reads the response.
+        if deadline.is_still_sending() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.driver.detach();
+        }
+        Ok(response)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Ready,
+    /// Still busy with its last request's body.
+    Sending,
+    Closed,
 }
 
 #[cold]

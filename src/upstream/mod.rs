@@ -4,6 +4,7 @@ mod backend;
 mod choice;
 mod connection;
 mod dial;
+mod driver;
 mod http1;
 mod http2;
 mod peer;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::connection::Protocol;
+use super::http1::Standing;
 use super::peer::{Lease, Peer};
 use super::{Connection, Transport, http1, http2};
 use crate::net::Memory;
@@ -102,13 +103,10 @@ impl Pool {
         if transport.versions == Alpn::Http2 {
             return None;
         }
-        // One that is neither ready nor closed is still sending its last request's body.
-        while let Some(index) =
-            stock.http1.iter().rposition(|idle| idle.security == security && (idle.is_ready() || idle.is_closed()))
-        {
-            let connection = stock.http1.remove(index);
+        while let Some(index) = stock.http1.iter_mut().rposition(|idle| idle.security == security && idle.standing() != Standing::Sending) {
+            let mut connection = stock.http1.remove(index);
             self.idle.store(self.idle.load(Relaxed).saturating_sub(1), Relaxed);
-            if !connection.is_closed() && (!is_precious || connection.is_silent()) {
+            if connection.standing() == Standing::Ready && (!is_precious || connection.is_silent()) {
                 return Some(Connection { protocol: Protocol::Http1(connection), is_reused: true });
             }
         }
@@ -116,10 +114,11 @@ impl Pool {
     }
 
     pub(super) fn keep_http1(self: &Arc<Self>, peer: &Arc<Peer>, mut connection: Box<http1::Connection>) {
+        let is_closed = connection.standing() == Standing::Closed;
         let mut stock = self.shelf(peer).stock.lock();
         let idle = self.idle.load(Relaxed);
         if peer.is_retired()
-            || connection.is_closed()
+            || is_closed
             || idle >= self.max_idle
             || stock.http1.len() >= self.max_idle_per_peer
         {
@@ -172,7 +171,7 @@ impl Pool {
             let mut stock = self.shelf(&peer).stock.lock();
             stock.http1.retain_mut(|connection| {
                 let is_wide = connection.is_wide();
-                !connection.is_closed() && is_fresh(&mut connection.idle_sweeps, is_wide)
+                connection.standing() != Standing::Closed && is_fresh(&mut connection.idle_sweeps, is_wide)
             });
             stock.http2.retain_mut(|connection| {
                 connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, false))

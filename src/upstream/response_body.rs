@@ -63,6 +63,7 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.source {
+            Source::Http1 { body, connection: Some(connection), .. } => ready!(connection.poll_frame(body, cx)).transpose()?,
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Http2 { stream, remaining, .. } => {
                 match ready!(stream.poll_data(cx)).transpose().map_err(opaque)? {
