@@ -78,7 +78,7 @@ fn main() {
         });
         group.throughput(Throughput::Elements(count as u64));
         group.bench_function(BenchmarkId::new("rebuild", count), |bencher| {
-            bencher.iter_with_large_drop(|| build(&routes))
+            bencher.iter_with_large_drop(|| build(&routes));
         });
     }
     group.finish();

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use prometheus::{IntCounter, IntGauge};
 use socket2::SockRef;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::server::{Handler, Shared};
-use super::{Listener, Memory, Reservation, connection, socket, tls};
+use super::{Listener, Memory, Reservation, Socket, connection, socket, tls};
 
 /// Connections over the limit that are being answered 503 at one time. The rest wait in the kernel's backlog.
 const MAX_SURPLUS: usize = 64;
+const MAX_BACKLOG: usize = 4096;
 const PAUSE: Duration = Duration::from_millis(5);
 
 static OPEN: LazyLock<IntGauge> = LazyLock::new(|| {
@@ -75,14 +75,13 @@ pub(super) fn start<H: Handler>(
     socket::tune(&SockRef::from(&listener.socket))?;
     let runtime = &shared.workers[0].runtime;
     let _entered = runtime.enter();
-    // Not tokio's listener: that would register every socket with this worker before it moves to its own.
-    let socket = AsyncFd::with_interest(mio::net::TcpListener::from_std(listener.socket), Interest::READABLE)?;
+    let socket = TcpListener::from_std(listener.socket)?;
     let acceptor = Acceptor { socket, tls: listener.tls, shared: Arc::clone(shared), handler: Arc::clone(handler) };
     Ok(runtime.spawn(acceptor.run()))
 }
 
 struct Acceptor<H> {
-    socket: AsyncFd<mio::net::TcpListener>,
+    socket: TcpListener,
     tls: Option<tls::Acceptor>,
     shared: Arc<Shared>,
     handler: Arc<H>,
@@ -95,7 +94,7 @@ impl<H: Handler> Acceptor<H> {
         loop {
             let accepted = tokio::select! {
                 biased;
-                accepted = self.socket.async_io(Interest::READABLE, mio::net::TcpListener::accept) => accepted,
+                accepted = self.socket.accept() => accepted,
                 () = &mut drain => break,
             };
             match accepted {
@@ -116,12 +115,16 @@ impl<H: Handler> Acceptor<H> {
             }
         }
         // Closing the listener would reset whatever the kernel has already accepted.
-        for (socket, address) in std::iter::from_fn(|| self.socket.get_ref().accept().ok()).take(4096) {
-            self.hand_over(socket, address.ip()).await;
+        let listener = SockRef::from(&self.socket);
+        for (socket, address) in std::iter::from_fn(|| listener.accept().ok()).take(MAX_BACKLOG) {
+            let socket = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into()));
+            if let (Ok(socket), Some(address)) = (socket, address.as_socket()) {
+                self.hand_over(socket, address.ip()).await;
+            }
         }
     }
 
-    async fn hand_over(&self, socket: mio::net::TcpStream, address: IpAddr) {
+    async fn hand_over(&self, socket: TcpStream, address: IpAddr) {
         let seat = loop {
             match Seat::take(&self.shared, self.tls.is_some()) {
                 Some(seat) => break seat,
@@ -129,12 +132,21 @@ impl<H: Handler> Acceptor<H> {
             }
         };
         let runtime = &self.shared.workers[seat.worker].runtime;
-        runtime.spawn(connection::serve(
-            socket.into(),
-            address.to_canonical(),
-            self.tls.clone(),
-            seat,
-            Arc::clone(&self.handler),
-        ));
+        let socket = if seat.worker == 0 {
+            Ok(socket)
+        } else {
+            // Its events must come from the event loop of the worker that serves it.
+            let _entered = runtime.enter();
+            socket.into_std().and_then(TcpStream::from_std)
+        };
+        if let Ok(socket) = socket.map(Socket::from_client) {
+            runtime.spawn(connection::serve(
+                socket,
+                address.to_canonical(),
+                self.tls.clone(),
+                seat,
+                Arc::clone(&self.handler),
+            ));
+        }
     }
 }

@@ -86,10 +86,6 @@ impl Client {
 pub struct OpenRequest(Arc<Client>);
 
 impl OpenRequest {
-    pub fn client(&self) -> &Arc<Client> {
-        &self.0
-    }
-
     pub fn leave_body_unread(&self) {
         self.0.left_unread.store(true, Relaxed);
     }

@@ -24,15 +24,16 @@ const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(2);
 const HEADER_TIMEOUT_REPLY: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\
     proxy-status: wakegate; error=http_request_error; details=\"the request's head came too slowly\"\r\n\r\n";
+const NO_ROOM_REPLY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\
+    retry-after: 1\r\nproxy-status: wakegate; error=connection_limit_reached; details=\"no memory for a large head\"\r\n\r\n";
 
 pub(super) async fn serve<H: Handler>(
-    tcp: std::net::TcpStream,
+    socket: Socket,
     address: IpAddr,
     tls: Option<tls::Acceptor>,
     seat: Seat,
     handler: Arc<H>,
 ) {
-    let Ok(socket) = tokio::net::TcpStream::from_std(tcp).map(Socket::from_client) else { return };
     let mut lifetime = seat.is_surplus.then(|| Box::pin(sleep(SURPLUS_LIFETIME)));
     let mut served = pin!(async move {
         let options = &seat.shared.options;
@@ -69,7 +70,7 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
         drop(room_for_head);
         match arrival {
             Arrival::Bytes(bytes) => head = if head.is_empty() { bytes } else { [head, bytes].concat().into() },
-            Arrival::Late if head_began.is_some() => return Box::pin(refuse_slow_head(stream)).await,
+            Arrival::Late if head_began.is_some() => return Box::pin(refuse(stream, HEADER_TIMEOUT_REPLY)).await,
             Arrival::Late | Arrival::Closed => return Box::pin(close(stream)).await,
         }
         let began = *head_began.get_or_insert_with(Instant::now);
@@ -84,6 +85,7 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
         (stream, head) = match http1::serve(stream, client, handler, timer.as_mut()).await {
             http1::End::Quiet { stream, partial_head } => (stream, partial_head),
             http1::End::Unread(stream) => return Box::pin(linger(stream)).await,
+            http1::End::NoRoomForHead(stream) => return Box::pin(refuse(stream, NO_ROOM_REPLY)).await,
             http1::End::Closed => return,
         };
         if client.begun() != requests_before {
@@ -131,8 +133,8 @@ async fn close(mut stream: Stream) {
     let _ = timeout(LINGER, stream.shutdown()).await;
 }
 
-async fn refuse_slow_head(mut stream: Stream) {
-    let _ = timeout(LINGER, stream.write_all(HEADER_TIMEOUT_REPLY)).await;
+async fn refuse(mut stream: Stream, reply: &[u8]) {
+    let _ = timeout(LINGER, stream.write_all(reply)).await;
     linger(stream).await;
 }
 

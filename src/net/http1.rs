@@ -20,12 +20,12 @@ use tower::Service;
 
 use super::head_scan::HeadScan;
 use super::server::{Handler, or_never};
-use super::{Client, MAX_HEAD_BYTES, MAX_HEAD_FIELDS, Memory, Reservation, Stream, WIDE_READ};
+use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Reservation, Stream, WIDE_READ};
 
 /// A connection with no request for this long gives its buffers back.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
-/// A head up to this size is covered by [`Memory::HTTP1`].
-const ORDINARY_HEAD: usize = 16 * 1024;
+/// A head that is unfinished at more than this is read only if there is memory to spare.
+const ORDINARY_HEAD: usize = 32 * 1024;
 
 pub(super) enum End {
     Quiet {
@@ -34,6 +34,7 @@ pub(super) enum End {
     },
     /// Over, and the client may still be sending.
     Unread(Stream),
+    NoRoomForHead(Stream),
     Closed,
 }
 
@@ -58,10 +59,11 @@ pub(super) async fn serve<H: Handler>(
         scanning_for: client.begun(),
         head_bytes: 0,
         large_head: None,
+        was_refused: false,
     };
     let mut connection = Builder::new()
         .header_read_timeout(None)
-        .max_headers(MAX_HEAD_FIELDS)
+        .max_headers(PARSED_HEAD_FIELDS)
         .max_header_size(MAX_HEAD_BYTES as usize)
         .max_buf_size(WIDE_READ)
         .serve_connection(TokioIo::new(io), Adapter { service: handler.service(client), state: Arc::clone(&state) })
@@ -111,8 +113,9 @@ pub(super) async fn serve<H: Handler>(
     let was_cut = client.is_busy() || state.is_unflushed.load(Relaxed);
     // An upgrade has taken the parts.
     let Some(parts) = connection.into_parts() else { return End::Closed };
-    let mut stream = parts.io.into_inner().stream;
+    let Tap { mut stream, was_refused, .. } = parts.io.into_inner();
     match outcome {
+        _ if was_refused => End::NoRoomForHead(stream),
         None => {
             stream.narrow();
             // Some clients send a line break after a body.
@@ -191,6 +194,7 @@ struct Tap {
     scanning_for: u32,
     head_bytes: usize,
     large_head: Option<Reservation>,
+    was_refused: bool,
 }
 
 impl Tap {
@@ -207,9 +211,10 @@ impl Tap {
         self.head_bytes += bytes.len();
         if self.head_bytes > ORDINARY_HEAD && !self.scan.has_seen_end && self.large_head.is_none() {
             let memory = client.seat.shared.options.capacity.memory;
-            self.large_head = Some(memory.reserve_spare(MAX_HEAD_BYTES as usize).ok_or(io::ErrorKind::OutOfMemory)?);
+            self.large_head = memory.reserve_spare(MAX_HEAD_BYTES as usize);
+            self.was_refused = self.large_head.is_none();
         }
-        Ok(())
+        if self.was_refused { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
     }
 }
 
@@ -250,6 +255,10 @@ impl AsyncWrite for Tap {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // Unless this is a tunnel or TLS, the close that follows says the same.
         let client = &self.state.client;
-        if client.is_busy() || client.tls.is_some() { Pin::new(&mut self.stream).poll_shutdown(cx) } else { self.poll_flush(cx) }
+        if client.is_busy() || client.tls.is_some() {
+            Pin::new(&mut self.stream).poll_shutdown(cx)
+        } else {
+            self.poll_flush(cx)
+        }
     }
 }

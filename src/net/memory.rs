@@ -68,18 +68,22 @@ impl Memory {
         Reservation { memory: self, bytes }
     }
 
-    fn is_tight(self) -> bool {
-        self.0.is_some_and(|budget| budget.limit < 192 * KIB * KIB)
+    /// A window grows with the budget, and more slowly, so that more memory always means more streams.
+    fn window(self, share: usize, least: u32) -> u32 {
+        const MOST: u32 = 256 * 1024;
+        self.0
+            .and_then(|budget| u32::try_from(budget.limit / share).ok())
+            .map_or(MOST, |window| window.clamp(least, MOST))
     }
 
     /// The HTTP/2 window of a client's stream, which is how much of its body can pile up here.
     pub fn stream_window(self) -> u32 {
-        if self.is_tight() { 65_535 } else { 256 * 1024 }
+        self.window(4096, 65_535)
     }
 
     /// The same for a backend's stream. Backends are near, so a small window slows them less.
     pub fn backend_window(self) -> u32 {
-        if self.is_tight() { 32 * 1024 } else { 256 * 1024 }
+        self.window(8192, 32 * 1024)
     }
 
     /// What forwarding one request can take, beside its connections.

@@ -29,3 +29,6 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub const MAX_HEAD_BYTES: u32 = 96 * 1024;
 /// The most fields in a head.
 pub const MAX_HEAD_FIELDS: usize = 256;
+/// What hyper is told. At exactly 256 its scratch space is the size of its buffers, and the allocator then
+/// makes idle buffers of pages that the scratch space has dirtied: 8 KiB more for each held request.
+pub const PARSED_HEAD_FIELDS: usize = MAX_HEAD_FIELDS + 1;

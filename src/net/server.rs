@@ -99,8 +99,12 @@ impl Server {
     pub fn start(options: Options, listeners: Vec<Listener>, handler: impl Handler) -> io::Result<Self> {
         let (mut workers, mut keep_workers) = (Vec::new(), Vec::new());
         for index in 0..options.workers.max(1) {
-            let runtime =
-                Builder::new_current_thread().enable_all().event_interval(TASKS_BETWEEN_EVENT_CHECKS).max_blocking_threads(4).thread_name("resolver").build()?;
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .event_interval(TASKS_BETWEEN_EVENT_CHECKS)
+                .max_blocking_threads(4)
+                .thread_name("resolver")
+                .build()?;
             workers.push(Worker { runtime: runtime.handle().clone(), connections: AtomicUsize::new(0) });
             let (keep, dropped) = oneshot::channel();
             keep_workers.push(keep);

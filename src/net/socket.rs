@@ -63,9 +63,13 @@ impl Wire {
         let had_backlog = self.has_backlog.load(Relaxed);
         // If only the close is left to come, it can share a packet with these bytes.
         let flags = if Arc::strong_count(&self) == 1 { MORE_TO_COME } else { 0 };
-        let sent = match (!had_backlog).then(|| self.tcp.try_io(Interest::WRITABLE, || SockRef::from(&self.tcp).send_with_flags(bytes, flags))) {
+        let sent = match (!had_backlog)
+            .then(|| self.tcp.try_io(Interest::WRITABLE, || SockRef::from(&self.tcp).send_with_flags(bytes, flags)))
+        {
             Some(Ok(sent)) => sent,
-            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return self.has_failed.store(true, Relaxed),
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                return self.has_failed.store(true, Relaxed);
+            }
             _ => 0,
         };
         if sent < bytes.len() {
@@ -123,7 +127,8 @@ pub struct Socket {
 impl Socket {
     pub(super) fn from_client(tcp: TcpStream) -> Self {
         let no = || AtomicBool::new(false);
-        let wire = Wire { tcp, wide: no(), has_posted: no(), backlog: Mutex::default(), has_backlog: no(), has_failed: no() };
+        let wire =
+            Wire { tcp, wide: no(), has_posted: no(), backlog: Mutex::default(), has_backlog: no(), has_failed: no() };
         Self { wire: Arc::new(wire), is_backend: false, was_bulk: false }
     }
 
@@ -208,7 +213,11 @@ impl AsyncWrite for Socket {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         let length = bufs.iter().map(|buf| buf.len()).sum();
         // A backend may answer and close before it has read the upload. The answer is still there to read,
         // and if there is none the read reports the failure.

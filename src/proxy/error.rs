@@ -55,6 +55,8 @@ pub(super) enum Error {
     Overloaded(&'static str),
     #[error("too many requests are waiting for this app")]
     TooManyWaiting,
+    #[error("the route was removed while the request waited")]
+    RouteGone,
     #[error("the route is not valid")]
     UnusableRoute,
     #[error("{0}")]
@@ -101,6 +103,7 @@ impl Error {
             Self::NotServing => (503, "proxy_internal_response", "not_serving"),
             Self::Overloaded(_) => (503, "connection_limit_reached", "overloaded"),
             Self::TooManyWaiting => (503, "connection_limit_reached", "too_many_waiting"),
+            Self::RouteGone => (503, "destination_not_found", "route_gone"),
             Self::UnusableRoute => (503, "proxy_configuration_error", "unusable_route"),
             Self::Misconfigured(_) => (500, "proxy_configuration_error", "misconfigured"),
             Self::NotReady => (504, "destination_unavailable", "readiness_timeout"),

@@ -1,6 +1,7 @@
 //! One request's state. It moves into the response's body or the tunnel, and is recorded when it drops,
 //! so every way of ending is counted once.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use super::headers::Survey;
 use super::{Defaults, Session, origin};
 use crate::counts::{InFlight, Moment, RouteCounts};
 use crate::net::{OpenRequest, Reservation};
-use crate::routing::{Route, Timeouts};
+use crate::routing::{Route, Timeouts, normalize_host};
 use crate::telemetry::log;
 use crate::telemetry::trace::RequestSpan;
 use crate::upstream::RequestBody;
@@ -135,6 +136,11 @@ impl Exchange {
     /// The client's address, seen through the proxies that are trusted.
     pub(super) fn client_address(&self) -> IpAddr {
         origin::client(self.session.client.address, &self.head.headers, &self.session.options().trusted_proxies)
+    }
+
+    /// Normalized.
+    pub(super) fn host(&self) -> Cow<'_, str> {
+        self.head.headers.get(HOST).and_then(|host| host.to_str().ok()).and_then(normalize_host).unwrap_or_default()
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {

@@ -25,9 +25,10 @@ pub(super) enum Outcome {
     /// Something in its place.
     Answered(Response<Body>),
     FallBack,
+    /// The route now has another target.
+    Retargeted(Arc<Route>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "returned once and matched at once")]
 enum Attempt {
     Response(Response<Body>),
     /// No backend has acted on the request, or it is safe to repeat. The error says why a pod is at fault.
@@ -44,10 +45,10 @@ struct Tries {
 }
 
 pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> Result<Outcome, Error> {
-    let choice = Choice { direct: exchange.session.options().direct_pod_routing, per_pod: hold.limits().per_pod };
+    let choice = hold.choice(exchange);
     let (mut now, mut tries) = (exchange.began, Tries::default());
     loop {
-        let lease = match hold.target.lease(choice, now) {
+        let lease = match hold.lease(choice, now) {
             Some(lease) => lease,
             None => match Box::pin(hold.until_lease(exchange, choice)).await? {
                 Ok(lease) => lease,
@@ -59,8 +60,9 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
                 Some(pause) => Some(pause),
                 None => return Ok(Outcome::Forwarded(response)),
             },
-            Attempt::Again(refusal) => {
-                refusal.into_iter().for_each(|error| hold.note_refusal(error));
+            Attempt::Again(None) => None,
+            Attempt::Again(Some(refusal)) => {
+                hold.note_refusal(refusal);
                 None
             }
         };
@@ -127,6 +129,10 @@ async fn attempt(
         },
     };
     hold.release();
+    if transport.versions == Alpn::Either && !connection.is_http2() {
+        let memory = session.options().capacity.memory;
+        exchange.memory[1] = Some(memory.charge(memory.exchange(false, exchange.has_body)));
+    }
 
     let was_reused = connection.is_reused();
     let keeps_head = is_replayable && (was_reused || hold.route.policy.is_some());

@@ -184,7 +184,7 @@ pub(super) fn prepare_request(exchange: &mut Exchange, host: HeaderValue, stand_
     strip_hop_by_hop(headers, survey);
     if survey.has_hop_by_hop {
         headers.remove(FORWARDED);
-        // hyper sends the 100 itself, when the body is first read: that is, once a backend has the request.
+        // Over HTTP/1 hyper sends the 100 itself, when the body is first read: once a backend has the request.
         headers.remove(EXPECT);
     }
     if takes_trailers {

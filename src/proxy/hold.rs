@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::Version;
-use http::header::HOST;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep_until;
 
@@ -18,14 +17,14 @@ use super::reply;
 use super::waiting_page::{self, Progress};
 use crate::counts::{Held, Moment, Nap, RouteCounts, Wake, WakeCause, WakeOutcome};
 use crate::net::{BoxError, Memory, Reservation};
-use crate::routing::{Overflow, PodLimits, Route, StaticReply, normalize_host};
+use crate::routing::{Overflow, PodLimits, Route, StaticReply};
 use crate::telemetry::trace::ColdStartSpan;
 use crate::upstream::{Backend, Choice, Lease};
 
 /// How long a request without a deadline keeps dialling pods that are ready and refuse.
 pub(super) const DIAL_FOR: Duration = Duration::from_mins(1);
 /// Only the head of the line hears of changes, so the others look again this often.
-const RECHECK_ASLEEP: Duration = Duration::from_secs(5);
+const RECHECK_ASLEEP: Duration = Duration::from_secs(2);
 const RECHECK_AWAKE: Duration = Duration::from_secs(1);
 /// The last eighth of the process's holds is for routes that hold fewer requests than this.
 const FEW_HELD: u32 = 8;
@@ -86,7 +85,6 @@ impl Drop for ColdWait {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "returned once and matched at once")]
 enum Verdict {
     WaitUntil(Moment),
     Over(Outcome),
@@ -97,7 +95,20 @@ impl<'r> Hold<'r> {
         Ok(Self { route, target: route.target.as_ref().ok_or(Error::UnusableRoute)?, asleep, waiting: None })
     }
 
-    pub(super) fn limits(&self) -> PodLimits {
+    pub(super) fn choice(&self, exchange: &Exchange) -> Choice {
+        Choice { direct: exchange.session.options().direct_pod_routing, per_pod: self.limits().per_pod }
+    }
+
+    /// A place on a pod that needs no wait. A request that has been held goes at the crowd's pace.
+    pub(super) fn lease(&self, choice: Choice, now: Moment) -> Option<Lease> {
+        match self.waiting.as_deref() {
+            Some(Waiting { place: Some(_), refusal: Some(_), .. }) => self.target.lease_again(choice, now),
+            Some(Waiting { place: Some(_), .. }) => None,
+            _ => self.target.lease(choice, now),
+        }
+    }
+
+    fn limits(&self) -> PodLimits {
         self.route.policy.as_ref().and_then(|policy| policy.limits).unwrap_or_default()
     }
 
@@ -113,6 +124,12 @@ impl<'r> Hold<'r> {
     pub(super) fn check_patience(&mut self, exchange: &Exchange, now: Moment) -> Result<(), Error> {
         // Waiting for room under a limit is the limit at work, and no failure.
         let is_limited = self.limits().per_pod.is_some();
+        if is_limited
+            && self.target.is_reachable(self.choice(exchange))
+            && let Some(waiting) = &mut self.waiting
+        {
+            (waiting.refused_since, waiting.refusal) = (None, None);
+        }
         let waiting = self.waiting.as_mut().filter(|waiting| !is_limited || waiting.refusal.is_some());
         match waiting.map(|waiting| (*waiting.refused_since.get_or_insert(now), &mut waiting.refusal)) {
             Some((since, refusal)) if now >= since + DIAL_FOR && exchange.deadline().is_none() => {
@@ -203,6 +220,9 @@ impl<'r> Hold<'r> {
             }
             _ => {}
         }
+        if let Some(successor) = self.successor(exchange)? {
+            return Ok(Verdict::Over(Outcome::Retargeted(successor)));
+        }
         let nap = self.target.nap();
         let wake_began = route.counts.demand(now, &nap, || WakeCause::of(&exchange.head));
         let cold_start = route.cold_start.as_deref();
@@ -253,20 +273,30 @@ impl<'r> Hold<'r> {
             && waiting_page::is_navigation(&exchange.head.method, &exchange.head.headers)
         {
             if now >= cold_since + page.after {
-                let host = exchange
-                    .head
-                    .headers
-                    .get(HOST)
-                    .and_then(|host| host.to_str().ok())
-                    .and_then(normalize_host)
-                    .unwrap_or_default();
                 let progress = Progress { waited: now.since(wake_began), expected: usual_wake(&route.counts) };
-                let page = waiting_page::render(page.template.as_deref(), &host, progress);
+                let page = waiting_page::render(page.template.as_deref(), &exchange.host(), progress);
                 return Ok(Verdict::Over(Outcome::Answered(reply::stand_in(exchange, page, "waiting_page"))));
             }
             next = next.min(cold_since + page.after);
         }
         Ok(Verdict::WaitUntil(next))
+    }
+
+    /// The route's new version, if an edit has given it another Service. Nothing would wake the old one.
+    fn successor(&self, exchange: &Exchange) -> Result<Option<Arc<Route>>, Error> {
+        let table = exchange.session.options().table.load();
+        if table.rivals(self.route).any(|route| std::ptr::eq(Arc::as_ptr(route), self.route)) {
+            return Ok(None);
+        }
+        let found = table.find(&exchange.host(), exchange.head.uri.path(), &exchange.head.headers);
+        let route = found.ok().flatten().ok_or(Error::RouteGone)?.route;
+        if route.target.as_ref().is_some_and(|target| std::ptr::eq(Arc::as_ptr(target), self.target)) {
+            Ok(None)
+        } else if (&route.id.namespace, &route.id.name) == (&self.route.id.namespace, &self.route.id.name) {
+            Ok(Some(Arc::clone(route)))
+        } else {
+            Err(Error::RouteGone)
+        }
     }
 
     /// Counts the request as held, unless the route or the process is full. One that is held already stays.

@@ -26,7 +26,6 @@ struct Plan {
     cache: Option<Ticket>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "returned once and matched at once")]
 enum Step {
     Answer(Response<Body>),
     Forward(Plan),
@@ -61,7 +60,7 @@ fn decide(exchange: &mut Exchange) -> Result<Step, Error> {
     let Some(found) = found else { return reply::unmatched(exchange).map(Step::Answer) };
     let (route, static_route) = (Arc::clone(found.route), found.static_route);
     // Only a policy looks at the path again.
-    let path = route.policy.is_some().then(|| found.path.into_owned()).unwrap_or_default();
+    let path = if route.policy.is_some() { found.path.into_owned() } else { Vec::new() };
     exchange.belong_to(&route);
 
     let identity = check_access(exchange, &route, &host)?;
@@ -156,23 +155,31 @@ fn prepare(exchange: &mut Exchange, route: &Route, host: HeaderValue, identity: 
 }
 
 /// Holds the request for as long as its app needs, and forwards it.
-async fn to_app(exchange: &mut Exchange, plan: Plan) -> Result<Response<Body>, Error> {
-    let mut hold = Hold::new(&plan.route, plan.asleep)?;
-    let outcome = match plan.cache {
-        None => forward::to_target(exchange, &mut hold).await?,
-        Some(ticket) => Box::pin(through_cache(exchange, &mut hold, ticket)).await?,
-    };
-    match outcome {
-        Outcome::Forwarded(mut response) => {
-            if exchange.session.options().cold_start_header {
-                response
-                    .headers_mut()
-                    .insert(COLD_START, HeaderValue::from_static(if exchange.waited { "true" } else { "false" }));
+async fn to_app(exchange: &mut Exchange, mut plan: Plan) -> Result<Response<Body>, Error> {
+    loop {
+        let mut hold = Hold::new(&plan.route, plan.asleep)?;
+        let outcome = match plan.cache.take() {
+            None => forward::to_target(exchange, &mut hold).await?,
+            Some(ticket) => Box::pin(through_cache(exchange, &mut hold, ticket)).await?,
+        };
+        match outcome {
+            Outcome::Forwarded(mut response) => {
+                if exchange.session.options().cold_start_header {
+                    let waited = HeaderValue::from_static(if exchange.waited { "true" } else { "false" });
+                    response.headers_mut().insert(COLD_START, waited);
+                }
+                return Ok(response);
             }
-            Ok(response)
+            Outcome::Answered(response) => return Ok(response),
+            Outcome::FallBack => return Box::pin(forward::to_fallback(exchange, &mut hold)).await,
+            Outcome::Retargeted(route) => {
+                drop(hold);
+                if !Arc::ptr_eq(&route.counts, &plan.route.counts) {
+                    exchange.count(&route, false);
+                }
+                plan.route = route;
+            }
         }
-        Outcome::Answered(response) => Ok(response),
-        Outcome::FallBack => Box::pin(forward::to_fallback(exchange, &mut hold)).await,
     }
 }
 

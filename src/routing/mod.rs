@@ -17,4 +17,4 @@ pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Re
 pub use reply::{ReplyBody, StaticReply};
 pub use route::{ColdStart, Overflow, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 pub use rule::{HeaderMatch, Rule};
-pub use table::{AmbiguousPath, Candidate, Match, Table, Verdict};
+pub use table::{Candidate, Match, Table, Verdict};

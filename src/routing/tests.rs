@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
+use super::table::AmbiguousPath;
 use super::*;
 use crate::counts::Registry;
 

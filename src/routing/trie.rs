@@ -76,7 +76,7 @@ impl Node {
         node.entries.insert(place, entry);
     }
 
-    pub(super) fn remove<'a>(&mut self, segments: &mut dyn Iterator<Item = &'a [u8]>, route: &Arc<Route>) {
+    pub(super) fn remove(&mut self, segments: &mut dyn Iterator<Item = &[u8]>, route: &Arc<Route>) {
         let Some(segment) = segments.next() else {
             return self.entries.retain(|entry| !Arc::ptr_eq(&entry.route, route));
         };

@@ -1,8 +1,8 @@
 //! One port of one Service, and whatever stands behind it now.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 
@@ -59,6 +59,8 @@ pub(super) struct State {
     pub(super) ready: usize,
     /// Sorted by address.
     pub(super) pods: Box<[Arc<Peer>]>,
+    /// Pods that left with requests in flight. If one comes back, those still count towards its limit.
+    departed: Box<[Weak<Peer>]>,
     pub(super) service: Option<Arc<Peer>>,
     pub(super) port_missing: bool,
     pub(super) protocol: AppProtocol,
@@ -141,12 +143,22 @@ impl Backend {
         let pods = endpoints.pods.iter().map(|&address| {
             match old.pods.binary_search_by_key(&Some(address), |peer| pod_address(peer)) {
                 Ok(index) => Arc::clone(&old.pods[index]),
-                Err(_) => Peer::new(Address::Pod(address), &self.line, now),
+                Err(_) => {
+                    match old.departed.iter().filter_map(Weak::upgrade).find(|peer| pod_address(peer) == Some(address))
+                    {
+                        Some(returned) => returned.reinstate(now),
+                        None => Peer::new(Address::Pod(address), &self.line, now),
+                    }
+                }
             }
         });
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
         let service = endpoints.service.map(|address| Peer::new(Address::Service(address), &self.line, now));
+        let is_gone =
+            |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
+        let known = old.departed.iter().filter_map(Weak::upgrade).chain(old.pods.iter().cloned());
+        let departed = known.filter(|peer| peer.in_flight() > 0 && is_gone(&peer)).map(|peer| Arc::downgrade(&peer));
         let falls_asleep = old.ready > 0 && endpoints.ready == 0;
         if endpoints.ready > 0 {
             old.nap.end(now);
@@ -154,14 +166,13 @@ impl Backend {
         self.state.store(Arc::new(State {
             ready: endpoints.ready,
             pods: pods.collect(),
+            departed: departed.collect(),
             service,
             port_missing: endpoints.port_missing,
             protocol: endpoints.protocol,
             nap: if falls_asleep { Nap::default() } else { old.nap.clone() },
         }));
         self.line.changed.notify_waiters();
-        let is_gone =
-            |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
         for peer in old.pods.iter().filter(is_gone).chain(&old.service) {
             peer.retire();
         }

@@ -98,6 +98,16 @@ impl Backend {
         .await
     }
 
+    /// For a request that has had its turn and was refused: it need not stand in line again.
+    pub fn lease_again(&self, choice: Choice, now: Moment) -> Option<Lease> {
+        self.lease_paced(choice, now).ok()
+    }
+
+    /// Whether the last dial to some pod did not fail.
+    pub fn is_reachable(&self, choice: Choice) -> bool {
+        self.state.load().peers(choice).0.iter().any(|peer| !peer.is_failing())
+    }
+
     fn lease_paced(&self, choice: Choice, now: Moment) -> Result<Lease, NoRoom> {
         let state = self.state.load();
         if state.ready == 0 {
@@ -203,6 +213,18 @@ mod tests {
         assert!(backend.lease(limited, Moment::now()).is_none() && second.as_mut().now_or_never().is_none());
         drop(first.await);
         second.await;
+    }
+
+    #[test]
+    fn a_pod_that_flaps_is_still_as_busy_as_it_was() {
+        let (backend, limited) = (Backend::new("a", "b"), Choice { direct: true, per_pod: Some(1) });
+        backend.set(pods(1));
+        let lease = backend.lease(limited, Moment::now()).unwrap();
+        backend.set(pods(0));
+        backend.set(pods(1));
+        assert!(backend.lease(limited, Moment::now()).is_none());
+        drop(lease);
+        assert!(backend.lease(limited, Moment::now()).is_some());
     }
 
     #[tokio::test(start_paused = true)]

@@ -45,6 +45,10 @@ impl Connection {
         self.is_reused
     }
 
+    pub fn is_http2(&self) -> bool {
+        matches!(self.protocol, Protocol::Http2(_))
+    }
+
     /// Sends a request that has an origin-form target and a `Host`. Once it is sent whole, its response's
     /// head has `header_timeout` to come, unless that is zero. The response's body takes over the lease.
     pub async fn send(
@@ -62,8 +66,8 @@ impl Connection {
                 Ok(response.map(|body| ResponseBody::http1(body, connection, lease.take(), pool)))
             }
             Protocol::Http2(stream) => {
-                let (response, slot) = Box::pin(stream.send(request, deadline)).await?;
-                Ok(ResponseBody::http2(response, slot, lease.take()))
+                let (response, rest) = Box::pin(stream.send(request, deadline)).await?;
+                Ok(ResponseBody::http2(response, rest, lease.take()))
             }
         }
     }

@@ -2,28 +2,22 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use dashmap::DashMap;
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::connection::Protocol;
 use super::peer::{Address, Lease};
-use super::{Connection, Pool, ServiceAddress, http1, http2};
+use super::resolve::resolve;
+use super::{Connection, Pool, http1, http2};
 use crate::counts::Moment;
 use crate::net::tls::{Alpn, BackendTls};
 use crate::net::{Socket, Stream};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an answer from DNS is used, so that a crowd makes one query.
-const RESOLVED_FOR: Duration = Duration::from_secs(5);
-const UNRESOLVED_FOR: Duration = Duration::from_millis(250);
-const REMEMBERED_NAMES: usize = 1024;
 
 /// How a request must travel.
 #[derive(Clone, Copy, Debug)]
@@ -78,18 +72,18 @@ impl Pool {
             return Err(DialError::Gone);
         }
         let (peer, began) = (&lease.peer, Moment::now());
-        let shelf = self.shelf(peer);
+        let state = self.shelf(peer);
         let mut _only_dialler = None;
-        if transport.versions == Alpn::Http2 || (transport.versions == Alpn::Either && !shelf.chose_http1.load(Relaxed))
+        if transport.versions == Alpn::Http2 || (transport.versions == Alpn::Either && !state.chose_http1.load(Relaxed))
         {
-            let turn = shelf.dialling.lock().await;
+            let turn = state.dialling.lock().await;
             if let Some(connection) = self.reuse(lease, &Transport { versions: Alpn::Http2, ..*transport }, false) {
                 return Ok(connection);
             } else if peer.is_failing() && peer.since() >= began {
                 return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
             }
             _only_dialler =
-                Some(turn).filter(|_| transport.versions == Alpn::Http2 || !shelf.chose_http1.load(Relaxed));
+                Some(turn).filter(|_| transport.versions == Alpn::Http2 || !state.chose_http1.load(Relaxed));
         }
         let socket = Socket::to_backend(connect(&peer.address, connect_timeout).await?)?;
         let protocol = match transport {
@@ -163,32 +157,4 @@ async fn connect(address: &Address, limit: Duration) -> io::Result<TcpStream> {
             result
         }
     }
-}
-
-#[derive(Default)]
-struct Resolved {
-    addresses: Vec<SocketAddr>,
-    until: Moment,
-}
-
-/// The last answer stands while DNS fails, so that its outage is not the route's.
-async fn resolve(service: &ServiceAddress) -> Vec<SocketAddr> {
-    static NAMES: LazyLock<DashMap<Arc<str>, Arc<Mutex<Resolved>>>> = LazyLock::new(DashMap::new);
-    if NAMES.len() >= REMEMBERED_NAMES {
-        NAMES.clear();
-    }
-    let entry = Arc::clone(&NAMES.entry(Arc::clone(&service.host)).or_default());
-    let mut resolved = entry.lock().await;
-    if Moment::now() >= resolved.until {
-        // With an answer in hand, a slow resolver is not worth waiting long for.
-        let patience = if resolved.addresses.is_empty() { RESOLVE_TIMEOUT } else { UNRESOLVED_FOR };
-        if let Ok(Ok(found)) = timeout(patience, tokio::net::lookup_host((&*service.host, 0))).await {
-            resolved.addresses = found.take(64).collect();
-        }
-        resolved.until = Moment::now() + if resolved.addresses.is_empty() { UNRESOLVED_FOR } else { RESOLVED_FOR };
-    }
-    // A headless Service resolves to its pods; starting anywhere spreads connections over them.
-    let start = fastrand::usize(..resolved.addresses.len().max(1));
-    let rotated = resolved.addresses[start..].iter().chain(&resolved.addresses[..start]);
-    rotated.take(4).map(|address| SocketAddr::new(address.ip(), service.port)).collect()
 }

@@ -10,10 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(super) struct Driver {
     /// `None` once it has ended, or has a task of its own.
     connection: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    task: Option<AbortOnDropHandle<()>>,
     signal: Arc<Signal>,
     waker: Waker,
 }
@@ -43,7 +45,7 @@ impl Wake for Signal {
 impl Driver {
     pub(super) fn new(connection: impl Future<Output = ()> + Send + 'static) -> Self {
         let signal = Arc::new(Signal { needs_poll: AtomicBool::new(true), ..Signal::default() });
-        Self { connection: Some(Box::pin(connection)), waker: Waker::from(Arc::clone(&signal)), signal }
+        Self { connection: Some(Box::pin(connection)), task: None, waker: Waker::from(Arc::clone(&signal)), signal }
     }
 
     /// Does something that stirs the connection, for a caller that will poll it next.
@@ -55,7 +57,11 @@ impl Driver {
     }
 
     /// Runs the connection until `awaited`, which only the connection can make ready, is.
-    pub(super) fn poll<T>(&mut self, cx: &mut Context<'_>, mut awaited: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    pub(super) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut awaited: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
         while self.connection.is_some() {
             if let Poll::Ready(value) = self.quietly(|| awaited(&mut Context::from_waker(Waker::noop()))) {
                 return Poll::Ready(value);
@@ -81,7 +87,9 @@ impl Driver {
 
     /// Polls the connection if it has asked for that.
     fn step(&mut self) -> bool {
-        let Some(connection) = self.connection.as_mut().filter(|_| self.signal.needs_poll.load(Relaxed)) else { return false };
+        let Some(connection) = self.connection.as_mut().filter(|_| self.signal.needs_poll.load(Relaxed)) else {
+            return false;
+        };
         self.signal.needs_poll.store(false, Relaxed);
         self.signal.is_attended.store(true, Relaxed);
         if connection.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready() {
@@ -91,11 +99,17 @@ impl Driver {
         true
     }
 
-    /// Gives the connection a task of its own, for good.
-    pub(super) fn detach(&mut self) {
+    /// Gives the connection a task of its own, for good. Dropping the driver still ends it.
+    pub(super) fn spawn(&mut self) {
         if let Some(connection) = self.connection.take() {
-            tokio::spawn(connection);
+            self.task = Some(AbortOnDropHandle::new(tokio::spawn(connection)));
         }
+    }
+
+    /// Lets the connection finish what it is doing, even if the driver is dropped.
+    pub(super) fn detach(&mut self) {
+        self.spawn();
+        drop(self.task.take().map(AbortOnDropHandle::detach));
     }
 }
 

@@ -21,9 +21,9 @@ use super::dial::Security;
 use super::driver::Driver;
 use super::request_body::ClientBodyError;
 use super::{Failure, RequestBody};
-use crate::net::{MAX_HEAD_BYTES, MAX_HEAD_FIELDS, Memory, Stream, WIDE_READ, Wire};
+use crate::net::{MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, WIDE_READ, Wire};
 
-/// Dropping it closes the connection, unless that has been handed to a task to finish an upload.
+/// Dropping it closes the connection, unless its response is complete and its upload is not.
 #[derive(Debug)]
 pub(super) struct Connection {
     sender: SendRequest<RequestBody>,
@@ -38,7 +38,7 @@ impl Connection {
     pub(super) async fn start(stream: Stream, security: Security, memory: Memory) -> io::Result<Box<Self>> {
         let wire = Arc::downgrade(stream.wire());
         let (sender, connection) = Builder::new()
-            .max_headers(MAX_HEAD_FIELDS)
+            .max_headers(PARSED_HEAD_FIELDS)
             .max_header_size(MAX_HEAD_BYTES as usize)
             .max_buf_size(WIDE_READ)
             .handshake(TokioIo::new(stream))
@@ -62,7 +62,11 @@ impl Connection {
         }
     }
 
-    pub(super) fn poll_frame(&mut self, body: &mut Incoming, cx: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    pub(super) fn poll_frame(
+        &mut self,
+        body: &mut Incoming,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         self.driver.poll(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
     }
 
@@ -86,8 +90,10 @@ impl Connection {
         })
         .await?;
         // An upload or an upgrade must go on whether or not anyone reads the response.
-        if deadline.is_still_sending() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             self.driver.detach();
+        } else if deadline.is_still_sending() {
+            self.driver.spawn();
         }
         Ok(response)
     }
@@ -110,7 +116,7 @@ fn failure(mut error: TrySendError<Request<RequestBody>>) -> Failure {
     if causes.any(|cause| {
         cause
             .downcast_ref::<io::Error>()
-            .is_some_and(|cause| cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()))
+            .is_some_and(|cause| cause.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<rustls::Error>))
     }) {
         Failure::Tls(error.into())
     } else if let Some(request) = unsent {

@@ -14,6 +14,7 @@ use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri, Version};
 use http_body::{Body, Frame};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{HeaderDeadline, LazyTimer};
 use super::dial::Security;
@@ -27,7 +28,7 @@ const REPLAYABLE_BYTES: usize = 16 * 1024;
 
 /// Counts as one open stream while it lives.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Slot(Arc<()>);
+struct Slot(Arc<()>);
 
 /// Dropping it closes the connection, once its streams have ended.
 #[derive(Debug)]
@@ -96,6 +97,20 @@ fn dial_error(error: h2::Error) -> DialError {
     }
 }
 
+/// A stream whose response has begun. Dropping it cancels what is left of the upload.
+#[derive(Debug)]
+pub(super) struct OpenStream {
+    _slot: Slot,
+    upload: Option<AbortOnDropHandle<()>>,
+}
+
+impl OpenStream {
+    /// For when the response is complete, and the backend may still want the rest.
+    pub(super) fn let_upload_finish(&mut self) {
+        drop(self.upload.take().map(AbortOnDropHandle::detach));
+    }
+}
+
 /// The right to send one request.
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -109,7 +124,7 @@ impl Stream {
         mut self,
         request: Request<RequestBody>,
         deadline: HeaderDeadline,
-    ) -> Result<(Response<RecvStream>, Slot), Failure> {
+    ) -> Result<(Response<RecvStream>, OpenStream), Failure> {
         let (head, body) = request.into_parts();
         let converted = convert(&head, self.is_tls).map_err(|error| Failure::Malformed(error.into()))?;
         let (response, stream) = match self.sender.send_request(converted, body.is_end_stream()) {
@@ -147,14 +162,14 @@ impl Stream {
         .await?;
         match (response, upload.copy.take()) {
             (Ok(response), _) => {
-                if !upload.is_over {
+                let upload = (!upload.is_over).then(|| {
                     let slot = self.slot.clone();
-                    tokio::spawn(async move {
+                    AbortOnDropHandle::new(tokio::spawn(async move {
                         let _ = poll_fn(|cx| upload.poll(cx)).await;
                         drop(slot);
-                    });
-                }
-                Ok((response, self.slot))
+                    }))
+                });
+                Ok((response, OpenStream { _slot: self.slot, upload }))
             }
             // A GOAWAY from the backend fails only the streams that it says it never began.
             (Err(error), Some(sent))

@@ -10,6 +10,7 @@ mod http2;
 mod peer;
 mod pool;
 mod request_body;
+mod resolve;
 mod response_body;
 
 pub use backend::{AppProtocol, Backend, Endpoints, ServiceAddress};

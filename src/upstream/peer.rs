@@ -74,6 +74,13 @@ impl Peer {
         self.shelves.get().into_iter().flatten().for_each(Shelf::clear);
     }
 
+    pub(super) fn reinstate(self: Arc<Self>, now: Moment) -> Arc<Self> {
+        self.since.store(now.0, Relaxed);
+        self.note_connected();
+        self.is_retired.store(false, SeqCst);
+        self
+    }
+
     pub(super) fn is_retired(&self) -> bool {
         self.is_retired.load(SeqCst)
     }

@@ -103,7 +103,9 @@ impl Pool {
         if transport.versions == Alpn::Http2 {
             return None;
         }
-        while let Some(index) = stock.http1.iter_mut().rposition(|idle| idle.security == security && idle.standing() != Standing::Sending) {
+        while let Some(index) =
+            stock.http1.iter_mut().rposition(|idle| idle.security == security && idle.standing() != Standing::Sending)
+        {
             let mut connection = stock.http1.remove(index);
             self.idle.store(self.idle.load(Relaxed).saturating_sub(1), Relaxed);
             if connection.standing() == Standing::Ready && (!is_precious || connection.is_silent()) {
@@ -117,11 +119,7 @@ impl Pool {
         let is_closed = connection.standing() == Standing::Closed;
         let mut stock = self.shelf(peer).stock.lock();
         let idle = self.idle.load(Relaxed);
-        if peer.is_retired()
-            || is_closed
-            || idle >= self.max_idle
-            || stock.http1.len() >= self.max_idle_per_peer
-        {
+        if peer.is_retired() || is_closed || idle >= self.max_idle || stock.http1.len() >= self.max_idle_per_peer {
             return;
         }
         connection.idle_sweeps = 0;

@@ -11,7 +11,7 @@ use http::header::CONTENT_LENGTH;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::http2::Slot;
+use super::http2::OpenStream;
 use super::{Lease, Pool, http1};
 use crate::net::BoxError;
 
@@ -25,7 +25,7 @@ pub struct ResponseBody {
 #[derive(Debug)]
 enum Source {
     Http1 { body: Incoming, connection: Option<Box<http1::Connection>>, pool: Arc<Pool> },
-    Http2 { stream: RecvStream, remaining: Option<u64>, _slot: Slot },
+    Http2 { stream: RecvStream, remaining: Option<u64>, open: OpenStream },
 }
 
 impl ResponseBody {
@@ -38,9 +38,9 @@ impl ResponseBody {
         Self { source: Source::Http1 { body, connection: Some(connection), pool: Arc::clone(pool) }, lease }
     }
 
-    pub(super) fn http2(response: Response<RecvStream>, slot: Slot, lease: Option<Lease>) -> Response<Self> {
+    pub(super) fn http2(response: Response<RecvStream>, open: OpenStream, lease: Option<Lease>) -> Response<Self> {
         let remaining = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        response.map(|stream| Self { source: Source::Http2 { stream, remaining, _slot: slot }, lease })
+        response.map(|stream| Self { source: Source::Http2 { stream, remaining, open }, lease })
     }
 
     /// For a 101: the connection is no longer HTTP, and the tunnel keeps the place on the pod.
@@ -49,10 +49,14 @@ impl ResponseBody {
     }
 
     fn release(&mut self) {
-        if let (Source::Http1 { connection, pool, .. }, Some(lease)) = (&mut self.source, self.lease.take())
-            && let Some(connection) = connection.take()
-        {
-            pool.keep_http1(&lease.peer, connection);
+        match (&mut self.source, self.lease.take()) {
+            (Source::Http1 { connection, pool, .. }, Some(lease)) => {
+                if let Some(connection) = connection.take() {
+                    pool.keep_http1(&lease.peer, connection);
+                }
+            }
+            (Source::Http2 { open, .. }, _) => open.let_upload_finish(),
+            (Source::Http1 { .. }, None) => {}
         }
     }
 }
@@ -63,7 +67,9 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.source {
-            Source::Http1 { body, connection: Some(connection), .. } => ready!(connection.poll_frame(body, cx)).transpose()?,
+            Source::Http1 { body, connection: Some(connection), .. } => {
+                ready!(connection.poll_frame(body, cx)).transpose()?
+            }
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Http2 { stream, remaining, .. } => {
                 match ready!(stream.poll_data(cx)).transpose().map_err(opaque)? {

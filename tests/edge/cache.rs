@@ -186,9 +186,9 @@ async fn a_body_streams_while_it_is_stored_and_one_cut_short_is_not() {
         assert_eq!(next_data(response.body_mut()).await.unwrap(), "first");
         sender.send(", second").await;
         if whole {
-            drop(sender)
+            drop(sender);
         } else {
-            sender.abort().await
+            sender.abort().await;
         }
         assert_eq!(Reply::read(response).await.is_ok(), whole);
     }

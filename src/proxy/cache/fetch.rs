@@ -163,7 +163,7 @@ impl Fetch {
         let bounds = Bounds { budget: self.cache.budget.clone(), max_size: self.cache.max_object_size, length };
         let done = move |filled| match filled {
             Filled::Whole(chunks) => {
-                self.store(&sent, Entry { reply: Reply { chunks: chunks.into(), ..entry.reply }, ..entry })
+                self.store(&sent, Entry { reply: Reply { chunks: chunks.into(), ..entry.reply }, ..entry });
             }
             Filled::Unstorable => self.give_up(&sent, true),
             Filled::Interrupted => {}

@@ -1,0 +1,68 @@
+//! Service names to addresses. The last answer stands while DNS fails, so that its outage is not the route's.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::ServiceAddress;
+use crate::counts::Moment;
+
+/// How long an answer is used, so that a crowd makes one query.
+const ANSWER_LASTS: Duration = Duration::from_secs(5);
+const FAILURE_LASTS: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_WITH_OLD_ANSWER: Duration = Duration::from_millis(250);
+const REMEMBERED_NAMES: usize = 1024;
+const REMEMBERED_ADDRESSES: usize = 64;
+const TRIED_ADDRESSES: usize = 4;
+
+static NAMES: LazyLock<DashMap<Arc<str>, Arc<Name>>> = LazyLock::new(DashMap::new);
+
+#[derive(Default)]
+struct Name {
+    /// The addresses, and until when they need no query.
+    answer: Mutex<(Vec<IpAddr>, Moment)>,
+    querying: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// A few addresses to try in order; none if the name has never resolved.
+pub(super) async fn resolve(service: &ServiceAddress) -> Vec<SocketAddr> {
+    if NAMES.len() >= REMEMBERED_NAMES {
+        NAMES.clear();
+    }
+    let name = Arc::clone(&NAMES.entry(Arc::clone(&service.host)).or_default());
+    let (has_answer, until) = {
+        let answer = name.answer.lock();
+        (!answer.0.is_empty(), answer.1)
+    };
+    if Moment::now() >= until {
+        if let Ok(turn) = Arc::clone(&name.querying).try_lock_owned() {
+            // A task of its own, so that a late answer still counts.
+            let (name, host) = (Arc::clone(&name), Arc::clone(&service.host));
+            tokio::spawn(async move {
+                name.query(&host).await;
+                drop(turn);
+            });
+        }
+        let _ = timeout(if has_answer { PATIENCE_WITH_OLD_ANSWER } else { PATIENCE }, name.querying.lock()).await;
+    }
+    let addresses = &name.answer.lock().0;
+    // A headless Service resolves to its pods; starting anywhere spreads connections over them.
+    let (before, after) = addresses.split_at(fastrand::usize(..addresses.len().max(1)));
+    after.iter().chain(before).take(TRIED_ADDRESSES).map(|&address| SocketAddr::new(address, service.port)).collect()
+}
+
+impl Name {
+    async fn query(&self, host: &str) {
+        let found = tokio::net::lookup_host((host, 0)).await;
+        let (addresses, until) = &mut *self.answer.lock();
+        if let Ok(found) = found {
+            *addresses = found.take(REMEMBERED_ADDRESSES).map(|address| address.ip()).collect();
+        }
+        *until = Moment::now() + if addresses.is_empty() { FAILURE_LASTS } else { ANSWER_LASTS };
+    }
+}
