@@ -63,6 +63,9 @@ pub(super) async fn serve<H: Handler>(
     };
     let mut connection = Builder::new()
         .header_read_timeout(None)
+        // The loop below watches for a client that leaves. hyper would take a new buffer to do that, and
+        // still not see it while a body or a pipelined request is unread.
+        .half_close(cfg!(target_os = "linux"))
         .max_headers(PARSED_HEAD_FIELDS)
         .max_header_size(MAX_HEAD_BYTES as usize)
         .max_buf_size(WIDE_READ)
@@ -77,18 +80,20 @@ pub(super) async fn serve<H: Handler>(
         if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
             return Poll::Ready(Some(result));
         }
+        if !client.is_busy() {
+            hang_up = None;
+        } else if (hang_up.is_some() || wire.tcp.poll_read_ready(cx).is_ready())
+            && hang_up.get_or_insert_with(|| Box::pin(wire.closed())).as_mut().poll(cx).is_ready()
+        {
+            return Poll::Ready(Some(Ok(())));
+        }
         loop {
             if !is_ticking {
                 if client.is_busy() {
-                    // hyper does not see a client leave while a body or a pipelined request is unread.
                     client.wake_when_quiet(cx.waker());
-                    return hang_up
-                        .get_or_insert_with(|| Box::pin(wire.closed()))
-                        .as_mut()
-                        .poll(cx)
-                        .map(|()| Some(Ok(())));
+                    return Poll::Pending;
                 }
-                (hang_up, is_ticking) = (None, true);
+                is_ticking = true;
                 timer.as_mut().reset(Instant::now() + tick);
             }
             ready!(timer.as_mut().poll(cx));

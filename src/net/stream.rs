@@ -39,8 +39,6 @@ pub struct Stream {
     unread: Bytes,
     memory: Memory,
     read_limit: usize,
-    /// The last read was a large one, which should be written on before the next is made.
-    must_yield: bool,
     buffers: Option<Reservation>,
 }
 
@@ -51,7 +49,6 @@ impl Stream {
             unread: Bytes::new(),
             memory,
             read_limit: NARROW_READ,
-            must_yield: false,
             buffers: None,
         }
     }
@@ -67,7 +64,6 @@ impl Stream {
             unread: Bytes::new(),
             memory,
             read_limit: NARROW_READ,
-            must_yield: false,
             buffers: None,
         }
     }
@@ -116,20 +112,13 @@ impl AsyncRead for Stream {
             buf.put_slice(&self.unread.split_to(length));
             return Poll::Ready(Ok(()));
         }
-        // Reading ahead would take a second buffer, and push the first out of the processor's cache.
-        if std::mem::take(&mut self.must_yield) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
         let (room, limit) = (buf.remaining(), self.read_limit);
         if room <= limit {
             ready!(on_transport!(self, io => Pin::new(io).poll_read(cx, buf)))?;
         } else {
             ready!(on_transport!(self, io => Pin::new(&mut io.take(limit as u64)).poll_read(cx, buf)))?;
         }
-        let read = room - buf.remaining();
-        self.must_yield = limit == WIDE_READ && read > MEDIUM_READ;
-        if read == limit {
+        if room - buf.remaining() == limit {
             self.widen();
         }
         Poll::Ready(Ok(()))
