@@ -5,9 +5,11 @@ FROM rust:1.95-bookworm AS build
 ARG TARGETARCH
 WORKDIR /src
 COPY . .
+# jemalloc runs only on pages up to the size that it was built for, and some arm64 kernels use 64 KiB.
 RUN --mount=type=cache,id=registry-$TARGETARCH,target=/usr/local/cargo/registry \
     --mount=type=cache,id=target-$TARGETARCH,target=/src/target \
-    cargo build --release --locked --bin wakegate \
+    if [ "$TARGETARCH" = arm64 ]; then export JEMALLOC_SYS_WITH_LG_PAGE=16; fi \
+    && cargo build --release --locked --bin wakegate \
     && install -D target/release/wakegate /rootfs/wakegate
 # The binary stays on glibc, as it is tested and benchmarked, with only the libraries it links.
 RUN ldd /rootfs/wakegate | grep -o '/[^ ]*' | xargs cp --parents --dereference -t /rootfs \

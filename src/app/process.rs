@@ -7,6 +7,9 @@ use super::Result;
 
 /// Runs `task` on this thread.
 pub fn block_on<T>(task: impl Future<Output = Result<T>>) -> Result<T> {
+    // On nodes where huge pages are the default, each thread's first allocations would take 2 MiB apiece.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(task);
     // A name look-up that hangs must not hold up the exit.

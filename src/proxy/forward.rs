@@ -31,8 +31,10 @@ pub(super) enum Outcome {
 
 enum Attempt {
     Response(Response<Body>),
-    /// No backend has acted on the request, or it is safe to repeat. The error says why a pod is at fault.
-    Again(Option<BoxError>),
+    /// No backend has acted on the request, or it is safe to repeat.
+    Again,
+    /// The same, through this pod's fault.
+    Refused(Lease, BoxError),
 }
 
 /// What one attempt leaves to the next.
@@ -46,9 +48,9 @@ struct Tries {
 
 pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> Result<Outcome, Error> {
     let choice = hold.choice(exchange);
-    let (mut now, mut tries) = (exchange.began, Tries::default());
+    let (mut now, mut tries, mut refused) = (exchange.began, Tries::default(), None);
     loop {
-        let lease = match hold.lease(choice, now) {
+        let lease = match hold.lease(choice, now, refused.take()) {
             Some(lease) => lease,
             None => match Box::pin(hold.until_lease(exchange, choice)).await? {
                 Ok(lease) => lease,
@@ -60,9 +62,10 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
                 Some(pause) => Some(pause),
                 None => return Ok(Outcome::Forwarded(response)),
             },
-            Attempt::Again(None) => None,
-            Attempt::Again(Some(refusal)) => {
+            Attempt::Again => None,
+            Attempt::Refused(lease, refusal) => {
                 hold.note_refusal(refusal);
+                refused = Some(lease);
                 None
             }
         };
@@ -87,10 +90,10 @@ pub(super) async fn to_fallback(exchange: &mut Exchange, hold: &mut Hold<'_>) ->
             .ok_or(Error::Misconfigured("the fallback Service has no such port"))?;
         match attempt(exchange, hold, fallback, lease, &mut tries).await? {
             Attempt::Response(response) => return Ok(response),
-            Attempt::Again(refusal) if Moment::now() >= gives_up && exchange.deadline().is_none() => {
-                return Err(Error::Unreachable(refusal));
+            Attempt::Refused(_, refusal) if Moment::now() >= gives_up && exchange.deadline().is_none() => {
+                return Err(Error::Unreachable(Some(refusal)));
             }
-            Attempt::Again(_) => {}
+            Attempt::Refused(..) | Attempt::Again => {}
         }
     }
 }
@@ -122,8 +125,8 @@ async fn attempt(
         Some(connection) => connection,
         None => match Box::pin(session.pool().dial(&lease, &transport, exchange.timeouts.connect)).await {
             Ok(connection) => connection,
-            Err(DialError::Gone) => return Ok(Attempt::Again(None)),
-            Err(DialError::Refused(error)) => return Ok(refused(&lease, error.into())),
+            Err(DialError::Gone) => return Ok(Attempt::Again),
+            Err(DialError::Refused(error)) => return Ok(refused(lease, error.into())),
             Err(error @ DialError::Tls(_)) => return Err(Error::Tls(error.into())),
             Err(error @ DialError::NotHttp2(_)) => return Err(Error::BadResponse(error.into())),
         },
@@ -153,13 +156,13 @@ async fn attempt(
             (exchange.head.uri, exchange.head.headers, exchange.body) = (head.uri, head.headers, body);
             // One stale connection says nothing about the pod. A second failure does, and slows the loop down.
             Ok(match lease.filter(|_| !was_reused || std::mem::replace(&mut tries.needs_new_connection, true)) {
-                Some(lease) => refused(&lease, "the connection closed before the request was sent".into()),
-                None => Attempt::Again(None),
+                Some(lease) => refused(lease, "the connection closed before the request was sent".into()),
+                None => Attempt::Again,
             })
         }
         Err(Failure::Broken(_)) if was_reused && is_replayable && !tries.needs_new_connection => {
             tries.needs_new_connection = true;
-            Ok(Attempt::Again(None))
+            Ok(Attempt::Again)
         }
         Err(Failure::Broken(error)) => Err(Error::Broken(error)),
         Err(Failure::Tls(error)) => Err(Error::Tls(error)),
@@ -169,9 +172,9 @@ async fn attempt(
     }
 }
 
-fn refused(lease: &Lease, error: BoxError) -> Attempt {
+fn refused(lease: Lease, error: BoxError) -> Attempt {
     lease.note_refusal(Moment::now());
-    Attempt::Again(Some(error))
+    Attempt::Refused(lease, error)
 }
 
 fn transport<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Backend) -> Result<Transport<'b>, Error> {

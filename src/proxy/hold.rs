@@ -99,13 +99,15 @@ impl<'r> Hold<'r> {
         Choice { direct: exchange.session.options().direct_pod_routing, per_pod: self.limits().per_pod }
     }
 
-    /// A place on a pod that needs no wait. A request that has been held goes at the crowd's pace.
-    pub(super) fn lease(&self, choice: Choice, now: Moment) -> Option<Lease> {
-        match self.waiting.as_deref() {
-            Some(Waiting { place: Some(_), refusal: Some(_), .. }) => self.target.lease_again(choice, now),
-            Some(Waiting { place: Some(_), .. }) => None,
-            _ => self.target.lease(choice, now),
+    /// A place on a pod that needs no wait. A request that has been held goes at the crowd's pace, and
+    /// while every pod refuses it keeps the place that was `refused`, and so its turn.
+    pub(super) fn lease(&self, choice: Choice, now: Moment, refused: Option<Lease>) -> Option<Lease> {
+        if self.waiting.as_ref().is_none_or(|waiting| waiting.place.is_none()) {
+            drop(refused);
+            return self.target.lease(choice, now);
         }
+        let refused = refused?;
+        self.target.lease_again(choice, now).or_else(|| (!self.target.is_reachable(choice)).then_some(refused))
     }
 
     fn limits(&self) -> PodLimits {

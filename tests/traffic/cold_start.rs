@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::shop::{COLD_START, HOST, Shop, assert_own_reply, shop};
 use crate::support::{
     Call, Object, Pod, Wakegate, endpoint_slice, eventually, fetch, http_scaled_object, noise, pod_address, route,
-    service, workload,
+    route_policy, service, workload,
 };
 
 const SHORT: Duration = Duration::from_millis(200);
@@ -239,4 +239,46 @@ async fn a_cold_catch_all_does_not_swallow_the_admin_probes() {
     for probe in ["/healthz", "/livez", "/readyz"] {
         assert_eq!(fetch(shop.admin(), probe).await.status, 200, "{probe}");
     }
+}
+
+#[tokio::test]
+async fn a_held_request_follows_its_route_to_another_service_and_ends_with_it() {
+    let pod = Pod::start("green");
+    let shop = Shop::with_objects([workload("shop", &[]), workload("green", &[pod.address()])].concat()).await;
+    let held = shop.begin(Call::post(HOST, "/", "order")).await;
+    shop.apply([route("shop").spec(json!({"target": {"service": "green"}}))]).await;
+    assert_eq!(held.await.unwrap().text(), "green");
+    shop.wait_idle().await;
+
+    shop.apply([route("shop")]).await;
+    let held = shop.begin(Call::get(HOST, "/")).await;
+    shop.manifests.delete(&route("shop"));
+    assert_own_reply(&held.await.unwrap(), 503);
+}
+
+#[tokio::test]
+async fn a_queue_keeps_its_order_while_its_only_pod_is_not_listening_yet() {
+    let address = pod_address();
+    let policy = route_policy("shop").spec(json!({"limits": {"perPod": 1}}));
+    let shop = Shop::with_objects(workload("shop", &[]).into_iter().chain([policy])).await;
+    let (targets, mut held) = (["/1", "/2", "/3", "/4", "/5", "/6", "/7"], Vec::new());
+    for target in targets {
+        held.push(shop.begin(Call::get(HOST, target)).await);
+    }
+    shop.scale(&[address]).await;
+    shop.let_time_pass("120ms").await;
+    let pod = Pod::builder().at(address).start("a");
+    assert!(join_all(held).await.iter().all(|reply| reply.as_ref().unwrap().status == 200));
+    assert_eq!(pod.requests().iter().map(|seen| seen.target.as_str()).collect::<Vec<_>>(), targets);
+}
+
+#[tokio::test]
+async fn a_route_with_too_many_rules_keeps_its_hosts_from_a_catch_all() {
+    let pod = Pod::start("catch-all");
+    let hosts: Vec<_> = (0..400).map(|number| format!("{number}.test")).collect();
+    let paths: Vec<_> = (0..400).map(|number| json!({"value": format!("/{number}")})).collect();
+    let heavy = route("heavy").spec(json!({"rules": [{"hosts": hosts, "paths": paths}]}));
+    let shop = Shop::with_objects(shop(&[pod.address()], json!({"rules": [{}]})).into_iter().chain([heavy])).await;
+    assert_own_reply(&shop.get("7.test", "/7").await, 503);
+    assert_eq!(shop.get("other.test", "/7").await.text(), "catch-all");
 }

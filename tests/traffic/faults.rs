@@ -367,3 +367,30 @@ async fn an_http2_post_is_sent_again_only_if_the_backend_disowned_it() {
     }
     rig.shop.wait_idle().await;
 }
+
+#[tokio::test]
+async fn an_upload_that_a_pod_never_reads_ends_with_its_request() {
+    each_pairing(&Wire::PLAIN, &Wire::PLAIN, async |rig| {
+        let pod = Pod::serve(async |request| {
+            let (sender, body) = body_channel();
+            tokio::spawn(async move {
+                sender.closed().await;
+                drop(request);
+            });
+            Response::new(body)
+        });
+        rig.shop.manifests.apply([route("shop").spec(json!({"timeouts": {"request": "2s"}}))]);
+        rig.shop.scale(&[pod.address()]).await;
+        let (upload, body) = body_channel();
+        let piece = noise(1 << 18);
+        let uploading = tokio::spawn(async move { while upload.send(piece.clone()).await {} });
+        let mut client = rig.connect().await;
+        let response = client.open(Call::new("POST", HOST, "/").body(body)).await.unwrap();
+        rig.shop.wait_idle().await;
+        uploading.abort();
+        drop((response, client));
+        let is_gone = async || rig.shop.metrics().await.count("wakegate_connections", &[]) == 0;
+        crate::support::eventually("the client's connection to be let go", is_gone).await;
+    })
+    .await;
+}

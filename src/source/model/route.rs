@@ -13,6 +13,8 @@ use crate::counts::WindowSpec;
 use crate::routing::{HeaderMatch, HostPattern, Overflow, PathPattern, Rule, Timeouts};
 use crate::source::key::{Key, Kind};
 
+const SALVAGED_HOSTS: usize = 1000;
+
 pub struct Route {
     pub created: i64,
     uid: u64,
@@ -238,5 +240,11 @@ fn salvage_rules(kind: Kind, json: &str) -> Box<[Rule]> {
     } else {
         rule(&spec, "pathPrefixes").into_iter().collect()
     };
-    if fields::check_weight(&rules).is_ok() { rules } else { Box::default() }
+    if fields::check_weight(&rules).is_ok() {
+        return rules;
+    }
+    // Too many to keep, so it takes only what no other rule on its first named hosts does.
+    let named = rules.iter().flat_map(Rule::hosts).filter(|host| **host != HostPattern::Any);
+    let hosts: Vec<_> = named.take(SALVAGED_HOSTS).cloned().collect();
+    (!hosts.is_empty()).then(|| Rule::new(hosts, vec![PathPattern::last_resort()], Vec::new())).into_iter().collect()
 }
