@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -122,6 +122,9 @@ pub struct Socket {
     is_backend: bool,
     /// The last write was large, so the kernel may have no room for the next.
     was_bulk: bool,
+    /// Whom the event loop will wake when there is something to read, while `is_awaited`.
+    reader: Waker,
+    is_awaited: bool,
 }
 
 impl Socket {
@@ -129,7 +132,13 @@ impl Socket {
         let no = || AtomicBool::new(false);
         let wire =
             Wire { tcp, wide: no(), has_posted: no(), backlog: Mutex::default(), has_backlog: no(), has_failed: no() };
-        Self { wire: Arc::new(wire), is_backend: false, was_bulk: false }
+        Self {
+            wire: Arc::new(wire),
+            is_backend: false,
+            was_bulk: false,
+            reader: Waker::noop().clone(),
+            is_awaited: false,
+        }
     }
 
     pub fn to_backend(tcp: TcpStream) -> io::Result<Self> {
@@ -139,6 +148,21 @@ impl Socket {
 
     pub fn wire(&self) -> &Arc<Wire> {
         &self.wire
+    }
+
+    /// hyper asks several times for each request, and tokio takes a lock each time to note the same waker.
+    fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let tcp = &self.wire.tcp;
+        if self.is_awaited && self.reader.will_wake(cx.waker()) && tcp.try_io(Interest::READABLE, || Ok(())).is_err() {
+            return Poll::Pending;
+        }
+        let readable = tcp.poll_read_ready(cx);
+        // Without budget, `Pending` only asks for a yield, and no waker was noted.
+        self.is_awaited = readable.is_pending() && tokio::task::coop::has_budget_remaining();
+        if self.is_awaited {
+            self.reader.clone_from(cx.waker());
+        }
+        readable
     }
 
     fn poll_backlog(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -188,10 +212,10 @@ pub(super) fn tune(socket: &SockRef<'_>) -> io::Result<()> {
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let tcp = &self.wire.tcp;
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         loop {
-            ready!(tcp.poll_read_ready(cx))?;
+            ready!(self.poll_readable(cx))?;
+            let tcp = &self.wire.tcp;
             match tcp.try_read_buf(buf) {
                 Ok(read) => {
                     if read > 0 && buf.remaining() > 0 {

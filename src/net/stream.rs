@@ -13,10 +13,10 @@ use tokio_rustls::TlsStream;
 use super::{Memory, Reservation, Socket, Wire};
 
 /// hyper grows its buffer to the size of its reads, so capping the reads caps the buffer. Each step up is
-/// paid for from the budget: one chunk being written, and the next one waiting.
+/// paid for from the budget: one chunk being written, the next one waiting, and what the growth left behind.
 const NARROW_READ: usize = 8 * 1024;
 const MEDIUM_READ: usize = 32 * 1024;
-pub const WIDE_READ: usize = 256 * 1024;
+pub const WIDE_READ: usize = 192 * 1024;
 
 #[derive(Debug)]
 enum Transport {
@@ -95,7 +95,7 @@ impl Stream {
     fn widen(&mut self) {
         let (limit, granted) = match self.read_limit {
             NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
-            MEDIUM_READ => (WIDE_READ, self.memory.reserve_luxury(2 * WIDE_READ)),
+            MEDIUM_READ => (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ)),
             _ => return,
         };
         if granted.is_some() {

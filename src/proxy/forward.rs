@@ -9,6 +9,7 @@ use super::body::Body;
 use super::error::Error;
 use super::exchange::Exchange;
 use super::hold::{DIAL_FOR, Hold};
+use super::spare_head::SpareHead;
 use super::{headers, retry};
 use crate::counts::Moment;
 use crate::net::BoxError;
@@ -138,9 +139,11 @@ async fn attempt(
     }
 
     let was_reused = connection.is_reused();
-    let keeps_head = is_replayable && (was_reused || hold.route.policy.is_some());
+    let may_retry = is_replayable && hold.route.policy.as_ref().is_some_and(|policy| policy.retry.is_some());
+    let spare =
+        (is_replayable && was_reused && !may_retry).then(|| SpareHead::of(&exchange.head, exchange.survey.bytes));
     let now = if is_prompt { exchange.began } else { Moment::now() };
-    let (request, mut lease) = (take_request(exchange, keeps_head), Some(lease));
+    let (request, mut lease) = (take_request(exchange, may_retry), Some(lease));
     match connection.send(request, &mut lease, session.pool(), now, exchange.timeouts.response_header).await {
         Ok(mut response) => {
             let status = response.status();
@@ -162,6 +165,9 @@ async fn attempt(
         }
         Err(Failure::Broken(_)) if was_reused && is_replayable && !tries.needs_new_connection => {
             tries.needs_new_connection = true;
+            if let Some(spare) = spare {
+                spare.restore(&mut exchange.head);
+            }
             Ok(Attempt::Again)
         }
         Err(Failure::Broken(error)) => Err(Error::Broken(error)),

@@ -13,6 +13,7 @@ mod origin;
 mod reply;
 mod request;
 mod retry;
+mod spare_head;
 mod tunnel;
 mod waiting_page;
 

@@ -24,6 +24,8 @@ pub(super) struct Driver {
 #[derive(Default)]
 struct Signal {
     needs_poll: AtomicBool,
+    /// Something other than its user woke it: its socket.
+    has_news: AtomicBool,
     /// The user is running, and needs no waking.
     is_attended: AtomicBool,
     user: AtomicWaker,
@@ -37,6 +39,7 @@ impl Wake for Signal {
     fn wake_by_ref(self: &Arc<Self>) {
         self.needs_poll.store(true, Relaxed);
         if !self.is_attended.load(Relaxed) {
+            self.has_news.store(true, Relaxed);
             self.user.wake();
         }
     }
@@ -77,6 +80,10 @@ impl Driver {
         awaited(cx)
     }
 
+    pub(super) fn has_news(&self) -> bool {
+        self.signal.has_news.load(Relaxed)
+    }
+
     pub(super) fn catch_up(&mut self) {
         if self.signal.needs_poll.load(Relaxed) {
             // Nobody would come back after a yield.
@@ -91,6 +98,7 @@ impl Driver {
             return false;
         };
         self.signal.needs_poll.store(false, Relaxed);
+        self.signal.has_news.store(false, Relaxed);
         self.signal.is_attended.store(true, Relaxed);
         if connection.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready() {
             self.connection = None;

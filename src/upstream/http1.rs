@@ -51,7 +51,9 @@ impl Connection {
 
     /// Catches up on what happened while no request was using it.
     pub(super) fn standing(&mut self) -> Standing {
-        self.driver.catch_up();
+        if self.driver.has_news() || !self.sender.is_ready() {
+            self.driver.catch_up();
+        }
         if self.sender.is_ready() {
             Standing::Ready
         } else if self.sender.is_closed() {
