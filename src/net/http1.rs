@@ -26,6 +26,8 @@ use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Reservation, Str
 const QUIET_AFTER: Duration = Duration::from_secs(1);
 /// A head that is unfinished at more than this is read only if there is memory to spare.
 const ORDINARY_HEAD: usize = 32 * 1024;
+/// hyper yields after each chunk of an upload. Taking a few in a row finds the buffer in the processor's cache.
+const CHUNKS_IN_A_ROW: usize = 8;
 
 pub(super) enum End {
     Quiet {
@@ -51,6 +53,7 @@ pub(super) async fn serve<H: Handler>(
         client: Arc::clone(client),
         is_unflushed: AtomicBool::new(false),
         is_http10: AtomicBool::new(false),
+        has_read_body: AtomicBool::new(false),
     });
     let io = Tap {
         stream,
@@ -77,8 +80,13 @@ pub(super) async fn serve<H: Handler>(
     let (mut seen, mut is_ticking, mut stalled_for) = (client.begun(), true, Duration::ZERO);
     let mut hang_up = None;
     let outcome = poll_fn(|cx| {
-        if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
-            return Poll::Ready(Some(result));
+        for _ in 0..CHUNKS_IN_A_ROW {
+            state.has_read_body.store(false, Relaxed);
+            if let Poll::Ready(result) = Pin::new(&mut connection).poll(cx) {
+                return Poll::Ready(Some(result));
+            } else if !state.has_read_body.load(Relaxed) {
+                break;
+            }
         }
         if !client.is_busy() {
             hang_up = None;
@@ -143,6 +151,7 @@ struct State {
     client: Arc<Client>,
     is_unflushed: AtomicBool,
     is_http10: AtomicBool,
+    has_read_body: AtomicBool,
 }
 
 /// Calls the service, and ends the connection with the response when the server wants rid of it.
@@ -227,7 +236,11 @@ impl AsyncRead for Tap {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        Poll::Ready(if self.state.client.is_busy() { Ok(()) } else { self.note_head(&buf.filled()[before..]) })
+        if self.state.client.is_busy() {
+            self.state.has_read_body.store(true, Relaxed);
+            return Poll::Ready(Ok(()));
+        }
+        Poll::Ready(self.note_head(&buf.filled()[before..]))
     }
 }
 

@@ -40,7 +40,8 @@ where
             .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
             .serve_connection(
                 TokioIo::new(stream.without_read_limit()),
-                hyper::service::service_fn(move |request| service.clone().call(request))
+                // Boxed, as hyper and tokio would otherwise copy the whole future several times.
+                hyper::service::service_fn(move |request| Box::pin(service.clone().call(request)))
             )
     );
     let idle = pin!(shared.drain.run_until_cancelled(async {

@@ -1,4 +1,4 @@
-//! The trie's nodes. Each is shared between tables until an edit copies the way down to it.
+//! The trie's nodes. Each map of them is shared between tables until an edit copies the way down to it.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use smallvec::SmallVec;
 
 use super::{HostPattern, PathKind, PathPattern, Route, Rule};
 
@@ -57,22 +58,23 @@ impl Entry {
     }
 }
 
-/// One path segment.
+/// One path segment. It lies in its map and holds its first entry, as with many routes each pointer is a cache miss.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Node {
     /// In order of precedence.
-    pub(super) entries: Vec<Entry>,
-    children: HashMap<Arc<[u8]>, Arc<Node>>,
+    pub(super) entries: SmallVec<[Entry; 1]>,
+    /// `None` rather than empty.
+    children: Option<Arc<Children>>,
 }
+
+type Children = HashMap<Arc<[u8]>, Node>;
 
 impl Node {
     pub(super) fn insert(&mut self, path: &PathPattern, entry: Entry) {
-        let node =
-            path.segments().fold(self, |node, segment| Arc::make_mut(node.children.entry(segment.into()).or_default()));
+        let node = path.segments().fold(self, |node, segment| {
+            Arc::make_mut(node.children.get_or_insert_default()).entry(segment.into()).or_default()
+        });
         let place = node.entries.partition_point(|other| other.precedence() <= entry.precedence());
-        if node.entries.is_empty() {
-            node.entries.reserve_exact(1);
-        }
         node.entries.insert(place, entry);
     }
 
@@ -80,20 +82,24 @@ impl Node {
         let Some(segment) = segments.next() else {
             return self.entries.retain(|entry| !Arc::ptr_eq(&entry.route, route));
         };
-        if let Some(child) = self.children.get_mut(segment) {
-            Arc::make_mut(child).remove(segments, route);
+        let Some(children) = self.children.as_mut().map(Arc::make_mut) else { return };
+        if let Some(child) = children.get_mut(segment) {
+            child.remove(segments, route);
             if child.is_empty() {
-                self.children.remove(segment);
+                children.remove(segment);
             }
+        }
+        if children.is_empty() {
+            self.children = None;
         }
     }
 
     fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.children.is_empty()
+        self.entries.is_empty() && self.children.is_none()
     }
 
     pub(super) fn at(&self, path: &PathPattern) -> Option<&Self> {
-        path.segments().try_fold(self, |node, segment| node.children.get(segment).map(AsRef::as_ref))
+        path.segments().try_fold(self, |node, segment| node.children.as_ref()?.get(segment))
     }
 
     /// Offers the entries whose path matches, best first, until `choose` takes one.
@@ -105,10 +111,10 @@ impl Node {
         choose: &mut impl FnMut(&'t Entry) -> bool,
     ) -> Option<&'t Entry> {
         if let Some(rest) = rest
-            && !self.children.is_empty()
+            && let Some(children) = &self.children
         {
             let mut parts = rest.splitn(2, |&byte| byte == b'/');
-            let child = parts.next().and_then(|segment| self.children.get(segment));
+            let child = parts.next().and_then(|segment| children.get(segment));
             if let Some(found) = child.and_then(|child| child.search(parts.next(), false, choose)) {
                 return Some(found);
             }
@@ -125,13 +131,13 @@ impl Node {
 
     pub(super) fn visit(&self, visitor: &mut impl FnMut(&Entry)) {
         self.entries.iter().for_each(&mut *visitor);
-        for child in self.children.values() {
+        for child in self.children.iter().flat_map(|children| children.values()) {
             child.visit(visitor);
         }
     }
 }
 
-type Shard = HashMap<Arc<str>, Arc<Node>>;
+type Shard = HashMap<Arc<str>, Node>;
 
 /// Path tries by host, in shards so that an edit copies only a small part.
 #[derive(Clone, Debug, Default)]
@@ -151,7 +157,7 @@ impl Hosts {
     }
 
     pub(super) fn get(&self, host: &str) -> Option<&Node> {
-        self.shards.get(self.shard_of(host))?.get(host).map(AsRef::as_ref)
+        self.shards.get(self.shard_of(host))?.get(host)
     }
 
     pub(super) fn edit(&mut self, host: &Arc<str>, edit: impl FnOnce(&mut Node)) {
@@ -160,7 +166,7 @@ impl Hosts {
         }
         let index = self.shard_of(host);
         let shard = Arc::make_mut(&mut self.shards[index]);
-        let node = Arc::make_mut(shard.entry(Arc::clone(host)).or_default());
+        let node = shard.entry(Arc::clone(host)).or_default();
         edit(node);
         if node.is_empty() {
             shard.remove(host);
@@ -168,6 +174,6 @@ impl Hosts {
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.shards.iter().flat_map(|shard| shard.values()).map(AsRef::as_ref)
+        self.shards.iter().flat_map(|shard| shard.values())
     }
 }
