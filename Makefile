@@ -4,7 +4,7 @@ FUZZ_FLAGS ?=
 FUZZ_TARGETS ?= host path duration manifest
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 
-.PHONY: help demo test lint chaos fuzz bench cache-tests manifests
+.PHONY: help demo test lint release chaos fuzz bench cache-tests manifests
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -23,12 +23,14 @@ lint: ## Check formatting, clippy, Python and JavaScript types, shell scripts an
 	mypy --strict benches
 	npx --yes --package typescript@5 tsc --noEmit --allowJs --checkJs --strict \
 		--target es2022 --lib es2022,dom src/admin/status/page.js
-	shellcheck .ci/run deploy/*.sh tests/edge/conformance/run.sh
+	shellcheck .ci/run deploy/*.sh deploy/release/*.sh tests/edge/conformance/run.sh
 	actionlint .github/workflows/*.yaml
 
-chaos: ## Send a million requests through the release build while things break
-	cargo build --locked --release
-	WAKEGATE_TEST_BINARY=$(TARGET_DIR)/release/wakegate \
+release: ## Build the profile-guided binary that the image holds (needs llvm-tools, nginx and nghttp2)
+	deploy/release/build.sh
+
+chaos: release ## Send a million requests through the release build while things break
+	WAKEGATE_TEST_BINARY=$(TARGET_DIR)/guided/wakegate \
 		cargo test --locked --test chaos -- --ignored --nocapture --test-threads=1
 
 # The crate has no unsafe code, so the sanitizer, which needs nightly Rust, is left out.

@@ -46,10 +46,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build() -> Path:
-    command = [system.tool("cargo"), "build", "--locked", "--release", "--bin", "wakegate"]
-    if subprocess.run(command, cwd=system.REPOSITORY, check=False).returncode != 0:
+    if subprocess.run([system.REPOSITORY / "deploy/release/build.sh"], check=False).returncode != 0:
         raise Failure("the release build failed")
-    return system.TARGET / "release" / "wakegate"
+    return system.TARGET / "guided" / "wakegate"
 
 
 def measure(row: Row, settings: Settings) -> Result:
