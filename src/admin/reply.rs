@@ -34,7 +34,7 @@ pub fn stream(content_type: &'static str, items: impl Stream<Item = Bytes> + Sen
 }
 
 /// Sends a long answer as the client takes it, and lets other tasks run between its chunks.
-pub fn chunks(content_type: &'static str, chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Reply {
+fn chunks(content_type: &'static str, chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Reply {
     let paced = futures_util::stream::iter(chunks).then(|chunk| async {
         tokio::task::yield_now().await;
         chunk
