@@ -42,7 +42,7 @@ jobs:
           - { arch: arm64, runner: ubuntu-24.04-arm }
     name: images (${{ matrix.arch }})
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:

@@ -1,8 +1,8 @@
 """Slices of load from wrk and h2load. Any error, or any reply that is not the backend's, is a failure."""
 
 import json
-import math
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,12 @@ from .lab import Lab
 from .objects import app_name, host_of
 from .system import Failure, output, tool
 from .wakegate import PLAIN_PORT, TLS_PORT, Server
-from .work import CONNECTIONS, GRPC_MESSAGE, Protocol, Work
+from .work import CONNECTIONS, GRPC_MESSAGE, SMALL, SMALL_BODY, Protocol, Work
 
 HOST = host_of(app_name(0))
 CIPHER = "TLS_AES_128_GCM_SHA256"
 GRPC_HEADERS = ["--header=content-type: application/grpc", "--header=te: trailers"]
 _STREAMS_PER_CONNECTION = 8
-#: Requests a second on each paced connection. h2load's timer ticks no faster, so more would come in bursts.
-PACE = 100
 
 
 @dataclass(frozen=True)
@@ -72,17 +70,15 @@ def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNEC
     return Slice(requests, summary["microseconds"] / 1e6, cpu_seconds, summary["p50"] / 1e3, summary["p99"] / 1e3)
 
 
-def open_loop(lab: Lab, server: Server, work: Work, rate: float) -> Slice:
-    """One second of HTTP/1.1 at a fixed rate. Each connection sends every 10 ms, and their turns are staggered."""
-    connections = max(10, round(rate / PACE))
-    options = ["--h1", f"--clients={connections}", f"--rps={PACE}", f"--requests={connections * PACE * 5 // 4}"]
-    options += [f"--rate={math.ceil(connections / 10)}", "--rate-period=1ms"]
+def open_loop(server: Server, rate: float) -> Slice:
+    """One second of small replies at a fixed rate, after a quarter of a second that is left out."""
+    arguments = [server.ip, PLAIN_PORT, HOST, SMALL.path, SMALL_BODY.decode(), CONNECTIONS, rate, 1.25]
     before = server.process.cpu_seconds()
-    log = h2load(lab, server, work, options)
+    text = output(sys.executable, "-I", Path(__file__).with_name("paced.py"), *map(str, arguments))
     cpu_seconds = server.process.cpu_seconds() - before
-    # The first fifth is left out: connections are opened in it.
-    steady = sorted(log)[len(log) // 5 :]
-    return _summarise(steady, cpu_seconds * len(steady) / len(log))
+    durations = json.loads(text)
+    steady = sorted(seconds * 1e3 for seconds in durations[len(durations) // 5 :])
+    return Slice(len(steady), 1 + durations[-1], cpu_seconds * 4 / 5, percentile(steady, 50), percentile(steady, 99))
 
 
 def h2load(lab: Lab, server: Server, work: Work, options: list[str]) -> list[tuple[int, int]]:

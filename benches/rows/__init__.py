@@ -27,7 +27,7 @@ ROWS = [
     Row("grpc", throughput.grpc, "nginx haproxy h2load nghttp nghttpd", pairs_builds=True),
     Row("tls", throughput.tls, "nginx haproxy h2load openssl", pairs_builds=True),
     Row("connect", throughput.connect, "nginx haproxy wrk", pairs_builds=True),
-    Row("p99", disturbed.p99, "nginx wrk h2load", pairs_builds=True),
+    Row("p99", disturbed.p99, "nginx wrk", pairs_builds=True),
     Row("workers", throughput.workers, "nginx wrk"),
     Row("cluster", cluster.memory_and_changes, "etcd kube-apiserver nginx openssl"),
     Row("scale", changes.scale, "nginx"),
