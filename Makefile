@@ -29,8 +29,9 @@ lint: ## Check formatting, clippy, Python and JavaScript types, shell scripts an
 release: ## Build the profile-guided binary that the image holds (needs llvm-tools, nginx and nghttp2)
 	deploy/release/build.sh
 
-chaos: release ## Send a million requests through the release build while things break
-	WAKEGATE_TEST_BINARY=$(TARGET_DIR)/guided/wakegate \
+chaos: ## Send a million requests through an optimised build while things break
+	$(if $(WAKEGATE_TEST_BINARY),,cargo build --locked --release)
+	WAKEGATE_TEST_BINARY=$(or $(WAKEGATE_TEST_BINARY),$(TARGET_DIR)/release/wakegate) \
 		cargo test --locked --test chaos -- --ignored --nocapture --test-threads=1
 
 # The crate has no unsafe code, so the sanitizer, which needs nightly Rust, is left out.
