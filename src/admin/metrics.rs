@@ -25,7 +25,7 @@ pub fn process_wide() -> Reply {
 /// Those, and each route's.
 pub fn with_routes(counts: &Registry) -> Reply {
     let chunks = std::iter::once(telemetry::metrics::process_wide()).chain(counts.exposition());
-    reply::stream(CONTENT_TYPE, with_rests(chunks.map(Bytes::from)))
+    reply::chunks(CONTENT_TYPE, with_rests(chunks.map(Bytes::from)))
 }
 
 fn with_rests<T>(chunks: impl Iterator<Item = T>) -> impl Stream<Item = T> {
@@ -33,8 +33,6 @@ fn with_rests<T>(chunks: impl Iterator<Item = T>) -> impl Stream<Item = T> {
     futures_util::stream::iter(chunks.zip(1..)).then(move |(chunk, number): (T, usize)| async move {
         if number % CHUNKS_BETWEEN_RESTS == 0 && began.elapsed() < RESTS_FOR {
             sleep(REST).await;
-        } else {
-            tokio::task::yield_now().await;
         }
         chunk
     })

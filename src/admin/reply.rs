@@ -34,8 +34,8 @@ pub fn stream(content_type: &'static str, items: impl Stream<Item = Bytes> + Sen
 }
 
 /// Sends a long answer as the client takes it, and lets other tasks run between its chunks.
-fn chunks(content_type: &'static str, chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Reply {
-    let paced = futures_util::stream::iter(chunks).then(|chunk| async {
+pub fn chunks(content_type: &'static str, chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
+    let paced = chunks.then(|chunk| async {
         tokio::task::yield_now().await;
         chunk
     });
@@ -67,7 +67,7 @@ pub fn json_items<T: Send + 'static>(
         chunk.extend(tail.as_bytes());
         Some(chunk.into())
     });
-    chunks("application/json", parts)
+    chunks("application/json", futures_util::stream::iter(parts))
 }
 
 fn ok(content_type: &'static str, body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static) -> Reply {
