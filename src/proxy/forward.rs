@@ -45,6 +45,8 @@ struct Tries {
     needs_new_connection: bool,
     /// Responses that it has got.
     responses: u32,
+    /// The head that was sent, if it may have to be sent again.
+    spare: Option<SpareHead>,
 }
 
 pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> Result<Outcome, Error> {
@@ -59,10 +61,14 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
             },
         };
         let pause = match attempt(exchange, hold, hold.target, lease, &mut tries).await? {
-            Attempt::Response(response) => match retry::pause(exchange, hold, response.status(), tries.responses) {
-                Some(pause) => Some(pause),
-                None => return Ok(Outcome::Forwarded(response)),
-            },
+            Attempt::Response(response) => {
+                let pause = retry::pause(exchange, hold, response.status(), tries.responses);
+                let Some((pause, spare)) = pause.zip(tries.spare.take()) else {
+                    return Ok(Outcome::Forwarded(response));
+                };
+                spare.restore(&mut exchange.head);
+                Some(pause)
+            }
             Attempt::Again => None,
             Attempt::Refused(lease, refusal) => {
                 hold.note_refusal(refusal);
@@ -139,11 +145,11 @@ async fn attempt(
     }
 
     let was_reused = connection.is_reused();
-    let may_retry = is_replayable && hold.route.policy.as_ref().is_some_and(|policy| policy.retry.is_some());
-    let spare =
-        (is_replayable && was_reused && !may_retry).then(|| SpareHead::of(&exchange.head, exchange.survey.bytes));
+    let may_retry = hold.route.policy.as_ref().is_some_and(|policy| policy.retry.is_some());
+    tries.spare =
+        (is_replayable && (was_reused || may_retry)).then(|| SpareHead::of(&exchange.head, exchange.survey.bytes));
     let now = if is_prompt { exchange.began } else { Moment::now() };
-    let (request, mut lease) = (take_request(exchange, may_retry), Some(lease));
+    let (request, mut lease) = (take_request(exchange), Some(lease));
     match connection.send(request, &mut lease, session.pool(), now, exchange.timeouts.response_header).await {
         Ok(mut response) => {
             let status = response.status();
@@ -157,20 +163,19 @@ async fn attempt(
         Err(Failure::Unsent(request)) => {
             let (head, body) = request.into_parts();
             (exchange.head.uri, exchange.head.headers, exchange.body) = (head.uri, head.headers, body);
+            tries.spare = None;
             // One stale connection says nothing about the pod. A second failure does, and slows the loop down.
             Ok(match lease.filter(|_| !was_reused || std::mem::replace(&mut tries.needs_new_connection, true)) {
                 Some(lease) => refused(lease, "the connection closed before the request was sent".into()),
                 None => Attempt::Again,
             })
         }
-        Err(Failure::Broken(_)) if was_reused && is_replayable && !tries.needs_new_connection => {
+        Err(Failure::Broken(error)) => {
+            let spare = tries.spare.take().filter(|_| was_reused && !tries.needs_new_connection);
+            spare.ok_or(Error::Broken(error))?.restore(&mut exchange.head);
             tries.needs_new_connection = true;
-            if let Some(spare) = spare {
-                spare.restore(&mut exchange.head);
-            }
             Ok(Attempt::Again)
         }
-        Err(Failure::Broken(error)) => Err(Error::Broken(error)),
         Err(Failure::Tls(error)) => Err(Error::Tls(error)),
         Err(Failure::Malformed(error)) => Err(Error::BadResponse(error)),
         Err(Failure::ClientBody) => Err(Error::ClientBody),
@@ -202,15 +207,11 @@ fn transport<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Backend) ->
     Ok(Transport { tls: is_tls.then(|| (&**backend.name(), custom)), versions })
 }
 
-/// The request to send. With `keeps_head`, the exchange can send it again.
-fn take_request(exchange: &mut Exchange, keeps_head: bool) -> Request<RequestBody> {
+fn take_request(exchange: &mut Exchange) -> Request<RequestBody> {
     let mut request = Request::new(std::mem::take(&mut exchange.body));
     *request.method_mut() = exchange.head.method.clone();
     *request.version_mut() = Version::HTTP_11;
     *request.uri_mut() = std::mem::take(&mut exchange.head.uri);
     *request.headers_mut() = std::mem::take(&mut exchange.head.headers);
-    if keeps_head {
-        (exchange.head.uri, exchange.head.headers) = (request.uri().clone(), request.headers().clone());
-    }
     request
 }

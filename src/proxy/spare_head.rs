@@ -1,4 +1,4 @@
-//! A copy of a request's head, in case its connection turns out to be closed.
+//! A copy of a request's head, in case its connection turns out to be closed or a policy retries it.
 //!
 //! Nearly every request makes one and nearly none uses it, so it is flat: far cheaper than a second header map.
 

@@ -171,6 +171,8 @@ async fn retry_repeats_only_what_is_safe_and_counts_it_once() {
         let reply = gate.send(call).await;
         assert_eq!((reply.status, pod.requests().len() - before), (status, tries), "{}", pod.last_request().target);
         assert_eq!(reply.text(), if status == 200 { "ok" } else { "from the mesh" });
+        let (first, last) = (&pod.requests()[before], pod.last_request());
+        assert_eq!((&last.target, &last.headers), (&first.target, &first.headers));
     }
     assert_eq!(counted(&gate, "shop").await, 4);
 
