@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::server::{Handler, Shared};
-use super::{Listener, Memory, Reservation, Socket, connection, socket, tls};
+use super::{Listener, Memory, Reservation, Socket, connection, shortcut, socket, tls};
 
 /// Connections over the limit that are being answered 503 at one time. The rest wait in the kernel's backlog.
 const MAX_SURPLUS: usize = 64;
@@ -71,6 +71,7 @@ pub(super) fn start<H: Handler>(
 ) -> io::Result<JoinHandle<()>> {
     LazyLock::force(&OPEN);
     LazyLock::force(&FAILURES);
+    LazyLock::force(&shortcut::SPLICED);
     listener.socket.set_nonblocking(true)?;
     socket::tune(&SockRef::from(&listener.socket))?;
     let runtime = &shared.workers[0].runtime;

@@ -1,13 +1,14 @@
 //! One client's connection, as its requests see it.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use futures_util::task::AtomicWaker;
 
 use super::accept::Seat;
 use super::tls::Session;
+use super::{Shortcut, Wire};
 
 /// Everything that touches it runs on the connection's worker, so relaxed atomics are enough.
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub struct Client {
     pub address: IpAddr,
     pub tls: Option<Session>,
     pub(super) seat: Seat,
+    wire: Weak<Wire>,
+    pub(super) is_http2: AtomicBool,
     open: AtomicU32,
     begun: AtomicU32,
     /// Woken when the last open request ends, if `awaits_quiet`.
@@ -27,11 +30,13 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(address: IpAddr, tls: Option<Session>, seat: Seat) -> Self {
+    pub(super) fn new(address: IpAddr, tls: Option<Session>, seat: Seat, wire: &Arc<Wire>) -> Self {
         Self {
             address,
             tls,
             seat,
+            wire: Arc::downgrade(wire),
+            is_http2: AtomicBool::new(false),
             open: AtomicU32::new(0),
             begun: AtomicU32::new(0),
             quiet: AtomicWaker::new(),
@@ -66,6 +71,18 @@ impl Client {
         OpenRequest(Arc::clone(self))
     }
 
+    /// For a response's body of `length` bytes, on a backend's plain HTTP/1 connection.
+    pub fn shortcut_from(&self, backend: &Weak<Wire>, length: u64) -> Option<Box<Shortcut>> {
+        self.shortcut(backend, &self.wire, length)
+    }
+
+    fn shortcut(&self, from: &Weak<Wire>, to: &Weak<Wire>, length: u64) -> Option<Box<Shortcut>> {
+        if !Shortcut::is_worthwhile(length) || self.tls.is_some() || self.is_http2.load(Relaxed) {
+            return None;
+        }
+        Shortcut::new(from.upgrade()?, to.upgrade()?, self.seat.shared.options.capacity.memory)
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         self.open.load(Relaxed) > 0
     }
@@ -86,6 +103,11 @@ impl Client {
 pub struct OpenRequest(Arc<Client>);
 
 impl OpenRequest {
+    /// For its body of `length` bytes, to a backend's plain HTTP/1 connection.
+    pub fn shortcut_to(&self, backend: &Weak<Wire>, length: u64) -> Option<Box<Shortcut>> {
+        self.0.shortcut(&self.0.wire, backend, length)
+    }
+
     pub fn leave_body_unread(&self) {
         self.0.left_unread.store(true, Relaxed);
     }

@@ -45,7 +45,8 @@ pub(super) async fn serve<H: Handler>(
                 Err(_) => return,
             },
         };
-        converse(stream, &Arc::new(Client::new(address, session, seat)), &*handler).await;
+        let client = Arc::new(Client::new(address, session, seat, stream.wire()));
+        converse(stream, &client, &*handler).await;
     });
     poll_fn(|cx| match lifetime.as_mut().map(|lifetime| lifetime.as_mut().poll(cx)) {
         Some(Poll::Ready(())) => Poll::Ready(()),

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,6 +28,7 @@ where
     S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static> + Clone,
     B: Body<Data = Bytes, Error = BoxError> + Send + 'static,
 {
+    client.is_http2.store(true, Relaxed);
     let shared = &client.seat.shared;
     let memory = shared.options.capacity.memory;
     let _memory = memory.charge(Memory::HTTP2);

@@ -10,7 +10,9 @@ mod http1;
 mod http2;
 mod memory;
 mod outbox;
+mod pipe;
 mod server;
+mod shortcut;
 mod socket;
 mod stream;
 pub mod tls;
@@ -20,6 +22,7 @@ pub use client::{Client, OpenRequest};
 pub use flow::Flow;
 pub use memory::{Memory, Reservation};
 pub use server::{Listener, Options, Server};
+pub use shortcut::Shortcut;
 pub use socket::{Socket, Wire};
 pub use stream::{Stream, WIDE_READ};
 

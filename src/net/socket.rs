@@ -4,8 +4,8 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::outbox::{self, SMALL_WRITE};
+use super::shortcut::Books;
 
 #[cfg(target_os = "linux")]
 const MORE_TO_COME: i32 = libc::MSG_MORE;
@@ -30,10 +31,11 @@ pub struct Wire {
     pub(super) wide: AtomicBool,
     /// Some of its bytes are in the outbox.
     has_posted: AtomicBool,
-    /// Bytes from the outbox that the kernel had no room for. They go before any other.
+    /// Bytes from the outbox or a shortcut that the kernel had no room for. They go before any other.
     backlog: Mutex<Vec<u8>>,
     has_backlog: AtomicBool,
     has_failed: AtomicBool,
+    books: OnceLock<Box<Mutex<Books>>>,
 }
 
 impl Wire {
@@ -56,6 +58,32 @@ impl Wire {
         let _ = self.tcp.ready(Interest::PRIORITY).await;
         #[cfg(not(target_os = "linux"))]
         std::future::pending::<()>().await;
+    }
+
+    pub(super) fn books(&self) -> &Mutex<Books> {
+        self.books.get_or_init(Box::default)
+    }
+
+    /// Whether a shortcut answers its reads.
+    pub(super) fn is_diverted(&self) -> bool {
+        self.books.get().is_some_and(|books| books.lock().is_diverted())
+    }
+
+    /// Resolves once the kernel has all that was written before.
+    pub(super) async fn caught_up(&self) -> io::Result<()> {
+        if self.has_posted.load(Relaxed) {
+            outbox::flush();
+        }
+        while self.has_backlog.load(Relaxed) && !self.try_send_backlog() {
+            self.tcp.writable().await?;
+        }
+        if self.has_failed.load(Relaxed) { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
+    }
+
+    /// For a wire that has just [`Self::caught_up`].
+    pub(super) fn leave_for_next_write(&self, bytes: Vec<u8>) {
+        *self.backlog.lock() = bytes;
+        self.has_backlog.store(true, Relaxed);
     }
 
     pub(super) fn send_posted(self: Arc<Self>, bytes: &[u8]) {
@@ -130,8 +158,15 @@ pub struct Socket {
 impl Socket {
     pub(super) fn from_client(tcp: TcpStream) -> Self {
         let no = || AtomicBool::new(false);
-        let wire =
-            Wire { tcp, wide: no(), has_posted: no(), backlog: Mutex::default(), has_backlog: no(), has_failed: no() };
+        let wire = Wire {
+            tcp,
+            wide: no(),
+            has_posted: no(),
+            backlog: Mutex::default(),
+            has_backlog: no(),
+            has_failed: no(),
+            books: OnceLock::new(),
+        };
         Self {
             wire: Arc::new(wire),
             is_backend: false,
@@ -184,6 +219,9 @@ impl Socket {
         ready!(self.poll_backlog(cx))?;
         if self.wire.has_failed.load(Relaxed) {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        } else if let Some(zeros @ 1..) = self.wire.books.get().map(|books| books.lock().swallow(pieces, length)) {
+            self.was_bulk = true;
+            return Poll::Ready(Ok(zeros));
         } else if length <= SMALL_WRITE && !self.was_bulk {
             self.wire.has_posted.store(true, Relaxed);
             outbox::post(&self.wire, pieces);
@@ -213,6 +251,11 @@ pub(super) fn tune(socket: &SockRef<'_>) -> io::Result<()> {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.wire.is_diverted() {
+            // The shortcut uses up the event loop's wake.
+            self.is_awaited = false;
+            return self.wire.books().lock().poll_read(cx, buf).map(Ok);
+        }
         loop {
             ready!(self.poll_readable(cx))?;
             let tcp = &self.wire.tcp;
@@ -254,6 +297,9 @@ impl AsyncWrite for Socket {
 
     /// What is in the outbox counts as flushed: it goes out before this worker next waits.
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if let Some(books) = self.wire.books.get() {
+            books.lock().note_flushed();
+        }
         self.poll_backlog(cx)
     }
 

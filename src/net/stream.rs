@@ -95,7 +95,9 @@ impl Stream {
     fn widen(&mut self) {
         let (limit, granted) = match self.read_limit {
             NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
-            MEDIUM_READ => (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ)),
+            MEDIUM_READ if !self.wire().is_diverted() => {
+                (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ))
+            }
             _ => return,
         };
         if granted.is_some() {

@@ -61,6 +61,11 @@ impl Body {
             *response.status_mut() = status;
         }
         let body = response.body_mut();
+        if let Source::Backend(backend) = &mut body.source
+            && !exchange.is_internal()
+        {
+            backend.head_for(&exchange.session.client);
+        }
         let deadline = exchange.deadline().filter(|_| !body.is_end_stream());
         body.exchange = Some(exchange);
         if let Some(deadline) = deadline {

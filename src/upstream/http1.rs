@@ -72,6 +72,11 @@ impl Connection {
         self.driver.poll(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
     }
 
+    /// `None` under TLS.
+    pub(super) fn plain_wire(&self) -> Option<&Weak<Wire>> {
+        (self.security == Security::Plain).then_some(&self.wire)
+    }
+
     pub(super) fn is_silent(&self) -> bool {
         self.wire.upgrade().is_some_and(|wire| wire.is_silent())
     }
@@ -82,9 +87,10 @@ impl Connection {
 
     pub(super) async fn send(
         &mut self,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         deadline: HeaderDeadline,
     ) -> Result<Response<Incoming>, Failure> {
+        request.body_mut().head_for(self.plain_wire());
         let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request)));
         let response = poll_fn(|cx| match self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
             Poll::Ready(result) => Poll::Ready(result.map_err(failure)),
@@ -121,7 +127,8 @@ fn failure(mut error: TrySendError<Request<RequestBody>>) -> Failure {
             .is_some_and(|cause| cause.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<rustls::Error>))
     }) {
         Failure::Tls(error.into())
-    } else if let Some(request) = unsent {
+    } else if let Some(mut request) = unsent {
+        request.body_mut().head_for(None);
         Failure::Unsent(Box::new(request))
     } else if error.source().is_some_and(<dyn Error>::is::<ClientBodyError>) {
         Failure::ClientBody

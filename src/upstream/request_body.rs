@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use crate::counts::Moment;
-use crate::net::{Flow, OpenRequest, Reservation};
+use crate::net::{Flow, OpenRequest, Reservation, Shortcut, Wire};
 
 /// When the last of a body was handed to a backend's connection.
 pub(super) type SentAt = Arc<OnceLock<Moment>>;
@@ -33,6 +33,7 @@ struct Streaming {
     ahead: VecDeque<Frame<Bytes>>,
     source_end: Option<Result<(), ()>>,
     flow: Flow,
+    shortcut: Option<Box<Shortcut>>,
     sent: SentAt,
     request: OpenRequest,
     memory: Option<Reservation>,
@@ -47,6 +48,7 @@ impl RequestBody {
                 ahead: VecDeque::new(),
                 source_end: None,
                 flow: Flow::default(),
+                shortcut: None,
                 sent: SentAt::default(),
                 request: request(),
                 memory: None,
@@ -62,6 +64,14 @@ impl RequestBody {
     pub fn keep_until_sent(&mut self, memory: Reservation) {
         if let Some(body) = &mut self.0 {
             body.memory = Some(memory);
+        }
+    }
+
+    /// Names the plain HTTP/1 connection that it is about to be written to, or says that there is none.
+    pub(super) fn head_for(&mut self, backend: Option<&Weak<Wire>>) {
+        if let Some(body) = &mut self.0 {
+            let length = body.source.size_hint().lower();
+            body.shortcut = backend.and_then(|backend| body.request.shortcut_to(backend, length));
         }
     }
 
@@ -127,10 +137,12 @@ impl Body for RequestBody {
     ) -> Poll<Option<Result<Frame<Bytes>, ClientBodyError>>> {
         let Some(body) = &mut self.0 else { return Poll::Ready(None) };
         ready!(body.flow.poll_ready(cx));
-        let frame = match body.ahead.pop_front() {
-            Some(frame) => Some(frame),
-            None => ready!(body.poll_source(cx)).transpose()?,
+        let polled = match body.ahead.pop_front() {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => body.poll_source(cx),
         };
+        Shortcut::follow(&mut body.shortcut, cx, &polled, &body.source);
+        let frame = ready!(polled).transpose()?;
         if body.is_over() {
             body.sent.get_or_init(Moment::now);
             body.memory = None;

@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 
 use super::http2::OpenStream;
 use super::{Lease, Pool, http1};
-use crate::net::BoxError;
+use crate::net::{BoxError, Client, Shortcut};
 
 #[derive(Debug)]
 pub struct ResponseBody {
@@ -24,8 +24,17 @@ pub struct ResponseBody {
 
 #[derive(Debug)]
 enum Source {
-    Http1 { body: Incoming, connection: Option<Box<http1::Connection>>, pool: Arc<Pool> },
-    Http2 { stream: RecvStream, remaining: Option<u64>, open: OpenStream },
+    Http1 {
+        body: Incoming,
+        connection: Option<Box<http1::Connection>>,
+        pool: Arc<Pool>,
+        shortcut: Option<Box<Shortcut>>,
+    },
+    Http2 {
+        stream: RecvStream,
+        remaining: Option<u64>,
+        open: OpenStream,
+    },
 }
 
 impl ResponseBody {
@@ -35,12 +44,22 @@ impl ResponseBody {
         lease: Option<Lease>,
         pool: &Arc<Pool>,
     ) -> Self {
-        Self { source: Source::Http1 { body, connection: Some(connection), pool: Arc::clone(pool) }, lease }
+        Self {
+            source: Source::Http1 { body, connection: Some(connection), pool: Arc::clone(pool), shortcut: None },
+            lease,
+        }
     }
 
     pub(super) fn http2(response: Response<RecvStream>, open: OpenStream, lease: Option<Lease>) -> Response<Self> {
         let remaining = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         response.map(|stream| Self { source: Source::Http2 { stream, remaining, open }, lease })
+    }
+
+    /// Says that it goes to this client's connection, and that nothing else will read it.
+    pub fn head_for(&mut self, client: &Client) {
+        if let Source::Http1 { body, connection: Some(connection), shortcut, .. } = &mut self.source {
+            *shortcut = connection.plain_wire().and_then(|wire| client.shortcut_from(wire, body.size_hint().lower()));
+        }
     }
 
     /// For a 101: the connection is no longer HTTP, and the tunnel keeps the place on the pod.
@@ -67,8 +86,10 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.source {
-            Source::Http1 { body, connection: Some(connection), .. } => {
-                ready!(connection.poll_frame(body, cx)).transpose()?
+            Source::Http1 { body, connection: Some(connection), shortcut, .. } => {
+                let polled = connection.poll_frame(body, cx);
+                Shortcut::follow(shortcut, cx, &polled, body);
+                ready!(polled).transpose()?
             }
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Http2 { stream, remaining, .. } => {

@@ -3,8 +3,14 @@
 use crate::support::{Call, Connection, Manifests, Pod, Wakegate, body_channel, next_data, noise, workload};
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "moves 20 GB: run it with `make chaos`"]
+#[ignore = "moves 40 GB: run it with `make chaos`"]
 async fn ten_gigabytes_stream_each_way_in_constant_memory() {
+    echo(false).await;
+    echo(true).await;
+}
+
+/// A body that has a length is spliced, and one in chunks is copied.
+async fn echo(has_length: bool) {
     const PIECE: usize = 1_000_000;
     const PIECES: usize = 10_000;
     let pod = Pod::start("a");
@@ -20,7 +26,11 @@ async fn ten_gigabytes_stream_each_way_in_constant_memory() {
         }
     });
     let mut client = Connection::http1(gate.proxy()).await;
-    let mut response = client.open(Call::new("PUT", "shop.test", "/echo").body(body)).await.unwrap();
+    let mut call = Call::new("PUT", "shop.test", "/echo").body(body);
+    if has_length {
+        call = call.header("content-length", &(PIECE * PIECES).to_string());
+    }
+    let mut response = client.open(call).await.unwrap();
     let expected = noise(PIECE).repeat(2);
     let mut received = 0;
     while let Some(data) = next_data(response.body_mut()).await {

@@ -11,6 +11,7 @@ mod faults;
 mod forwarding;
 mod framing;
 mod grpc;
+mod large_bodies;
 mod limits;
 mod matching;
 mod memory;
