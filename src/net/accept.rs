@@ -141,13 +141,9 @@ impl<H: Handler> Acceptor<H> {
             socket.into_std().and_then(TcpStream::from_std)
         };
         if let Ok(socket) = socket.map(Socket::from_client) {
-            runtime.spawn(connection::serve(
-                socket,
-                address.to_canonical(),
-                self.tls.clone(),
-                seat,
-                Arc::clone(&self.handler),
-            ));
+            let (tls, handler) = (self.tls.clone(), Arc::clone(&self.handler));
+            // Boxed, as tokio would otherwise copy the whole future several times.
+            runtime.spawn(Box::pin(connection::serve(socket, address.to_canonical(), tls, seat, handler)));
         }
     }
 }

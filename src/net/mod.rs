@@ -16,6 +16,7 @@ mod shortcut;
 mod socket;
 mod stream;
 pub mod tls;
+mod wire;
 
 pub use capacity::Capacity;
 pub use client::{Client, OpenRequest};
@@ -23,8 +24,9 @@ pub use flow::Flow;
 pub use memory::{Memory, Reservation};
 pub use server::{Listener, Options, Server};
 pub use shortcut::Shortcut;
-pub use socket::{Socket, Wire};
+pub use socket::Socket;
 pub use stream::{Stream, WIDE_READ};
+pub use wire::Wire;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -1,148 +1,19 @@
-//! A TCP socket that one task reads and writes while another keeps an eye on it.
+//! A TCP socket as its owner reads and writes it.
 
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
+use super::Wire;
 use super::outbox::{self, SMALL_WRITE};
-use super::shortcut::Books;
-
-#[cfg(target_os = "linux")]
-const MORE_TO_COME: i32 = libc::MSG_MORE;
-#[cfg(not(target_os = "linux"))]
-const MORE_TO_COME: i32 = 0;
-/// How long the last bytes of a closed connection may wait for a slow reader.
-const LAST_BYTES_PATIENCE: Duration = Duration::from_mins(1);
-
-/// The shared part of a [`Socket`].
-#[derive(Debug)]
-pub struct Wire {
-    pub(super) tcp: TcpStream,
-    pub(super) wide: AtomicBool,
-    /// Some of its bytes are in the outbox.
-    has_posted: AtomicBool,
-    /// Bytes from the outbox or a shortcut that the kernel had no room for. They go before any other.
-    backlog: Mutex<Vec<u8>>,
-    has_backlog: AtomicBool,
-    has_failed: AtomicBool,
-    books: OnceLock<Box<Mutex<Books>>>,
-}
-
-impl Wire {
-    /// Whether the buffers that read from it have grown large.
-    pub fn is_wide(&self) -> bool {
-        self.wide.load(Relaxed)
-    }
-
-    /// Asks the kernel, which can know of a close that the event loop has not yet seen.
-    pub fn is_silent(&self) -> bool {
-        SockRef::from(&self.tcp)
-            .peek(&mut [MaybeUninit::uninit()])
-            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    }
-
-    /// Resolves when the other side has closed, even with bytes still unread.
-    pub(super) async fn closed(&self) {
-        // Nothing registers for priority data, so this interest is met only by the close that it implies.
-        #[cfg(target_os = "linux")]
-        let _ = self.tcp.ready(Interest::PRIORITY).await;
-        #[cfg(not(target_os = "linux"))]
-        std::future::pending::<()>().await;
-    }
-
-    pub(super) fn books(&self) -> &Mutex<Books> {
-        self.books.get_or_init(Box::default)
-    }
-
-    /// Whether a shortcut answers its reads.
-    pub(super) fn is_diverted(&self) -> bool {
-        self.books.get().is_some_and(|books| books.lock().is_diverted())
-    }
-
-    /// Resolves once the kernel has all that was written before.
-    pub(super) async fn caught_up(&self) -> io::Result<()> {
-        if self.has_posted.load(Relaxed) {
-            outbox::flush();
-        }
-        while self.has_backlog.load(Relaxed) && !self.try_send_backlog() {
-            self.tcp.writable().await?;
-        }
-        if self.has_failed.load(Relaxed) { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
-    }
-
-    /// For a wire that has just [`Self::caught_up`].
-    pub(super) fn leave_for_next_write(&self, bytes: Vec<u8>) {
-        *self.backlog.lock() = bytes;
-        self.has_backlog.store(true, Relaxed);
-    }
-
-    pub(super) fn send_posted(self: Arc<Self>, bytes: &[u8]) {
-        self.has_posted.store(false, Relaxed);
-        let had_backlog = self.has_backlog.load(Relaxed);
-        // If only the close is left to come, it can share a packet with these bytes.
-        let flags = if Arc::strong_count(&self) == 1 { MORE_TO_COME } else { 0 };
-        let sent = match (!had_backlog)
-            .then(|| self.tcp.try_io(Interest::WRITABLE, || SockRef::from(&self.tcp).send_with_flags(bytes, flags)))
-        {
-            Some(Ok(sent)) => sent,
-            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
-                return self.has_failed.store(true, Relaxed);
-            }
-            _ => 0,
-        };
-        if sent < bytes.len() {
-            self.backlog.lock().extend_from_slice(&bytes[sent..]);
-            self.has_backlog.store(true, Relaxed);
-            if !had_backlog {
-                tokio::spawn(self.send_backlog());
-            }
-        }
-    }
-
-    /// The socket's owner believes these bytes sent, and may never write again.
-    async fn send_backlog(self: Arc<Self>) {
-        while !self.try_send_backlog() {
-            match tokio::time::timeout(LAST_BYTES_PATIENCE, self.tcp.writable()).await {
-                Ok(Ok(())) => {}
-                Err(_) if Arc::strong_count(&self) > 1 => {}
-                _ => return self.reset_on_close(),
-            }
-        }
-    }
-
-    /// Whether none is left.
-    fn try_send_backlog(&self) -> bool {
-        let mut backlog = self.backlog.lock();
-        while !backlog.is_empty() {
-            match self.tcp.try_write(&backlog) {
-                Ok(sent) => drop(backlog.drain(..sent)),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
-                Err(_) => {
-                    self.has_failed.store(true, Relaxed);
-                    break;
-                }
-            }
-        }
-        *backlog = Vec::new();
-        self.has_backlog.store(false, Relaxed);
-        true
-    }
-
-    /// Makes the close a reset, for a client that would take a clean close for the end of the body.
-    pub(super) fn reset_on_close(&self) {
-        let _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
-    }
-}
 
 #[derive(Debug)]
 pub struct Socket {
@@ -157,23 +28,8 @@ pub struct Socket {
 
 impl Socket {
     pub(super) fn from_client(tcp: TcpStream) -> Self {
-        let no = || AtomicBool::new(false);
-        let wire = Wire {
-            tcp,
-            wide: no(),
-            has_posted: no(),
-            backlog: Mutex::default(),
-            has_backlog: no(),
-            has_failed: no(),
-            books: OnceLock::new(),
-        };
-        Self {
-            wire: Arc::new(wire),
-            is_backend: false,
-            was_bulk: false,
-            reader: Waker::noop().clone(),
-            is_awaited: false,
-        }
+        let wire = Arc::new(Wire::new(tcp));
+        Self { wire, is_backend: false, was_bulk: false, reader: Waker::noop().clone(), is_awaited: false }
     }
 
     pub fn to_backend(tcp: TcpStream) -> io::Result<Self> {
@@ -201,7 +57,7 @@ impl Socket {
     }
 
     fn poll_backlog(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.wire.has_backlog.load(Relaxed) && !self.wire.try_send_backlog() {
+        while !self.wire.try_send_backlog() {
             ready!(self.wire.tcp.poll_write_ready(cx))?;
         }
         Poll::Ready(Ok(()))
@@ -209,9 +65,7 @@ impl Socket {
 
     /// Ready once the kernel has all that was written before.
     fn poll_caught_up(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.wire.has_posted.load(Relaxed) {
-            outbox::flush();
-        }
+        self.wire.flush_posted();
         self.poll_backlog(cx)
     }
 

@@ -17,6 +17,8 @@ use super::{Memory, Reservation, Socket, Wire};
 const NARROW_READ: usize = 8 * 1024;
 const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 192 * 1024;
+/// More than a body makes before its shortcut takes over, after which it needs no large buffer.
+const FULL_READS_TO_GO_WIDE: u8 = 3;
 
 #[derive(Debug)]
 enum Transport {
@@ -39,18 +41,18 @@ pub struct Stream {
     unread: Bytes,
     memory: Memory,
     read_limit: usize,
+    /// How many in a row were as large as the limit.
+    full_reads: u8,
     buffers: Option<Reservation>,
 }
 
 impl Stream {
+    fn new(transport: Transport, memory: Memory) -> Self {
+        Self { transport, unread: Bytes::new(), memory, read_limit: NARROW_READ, full_reads: 0, buffers: None }
+    }
+
     pub fn plain(socket: Socket, memory: Memory) -> Self {
-        Self {
-            transport: Transport::Plain(socket),
-            unread: Bytes::new(),
-            memory,
-            read_limit: NARROW_READ,
-            buffers: None,
-        }
+        Self::new(Transport::Plain(socket), memory)
     }
 
     pub fn tls(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
@@ -59,13 +61,7 @@ impl Stream {
             TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
             TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
         }
-        Self {
-            transport: Transport::Tls(Box::new(tls)),
-            unread: Bytes::new(),
-            memory,
-            read_limit: NARROW_READ,
-            buffers: None,
-        }
+        Self::new(Transport::Tls(Box::new(tls)), memory)
     }
 
     pub fn wire(&self) -> &Arc<Wire> {
@@ -93,9 +89,10 @@ impl Stream {
 
     #[cold]
     fn widen(&mut self) {
+        self.full_reads = if self.wire().is_diverted() { 0 } else { self.full_reads.saturating_add(1) };
         let (limit, granted) = match self.read_limit {
             NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
-            MEDIUM_READ if !self.wire().is_diverted() => {
+            MEDIUM_READ if self.full_reads >= FULL_READS_TO_GO_WIDE => {
                 (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ))
             }
             _ => return,
@@ -122,6 +119,8 @@ impl AsyncRead for Stream {
         }
         if room - buf.remaining() == limit {
             self.widen();
+        } else {
+            self.full_reads = 0;
         }
         Poll::Ready(Ok(()))
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -11,6 +10,7 @@ use super::cluster::{SecretRequests, Watch, fetch_secrets};
 use super::files::{self, Loader};
 use super::health::Health;
 use super::key::{Id, Key, Kind};
+use super::maps::Set;
 use super::metrics::ExportedStaleness;
 use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
 use super::store::{Changes, Store};
@@ -46,7 +46,7 @@ pub struct Seen<'a> {
 /// A list under way.
 #[derive(Default)]
 struct Listing {
-    seen: HashSet<Key>,
+    seen: Set<Key>,
     /// Kept back until the list ends, so that no half of it is ever published.
     changed: Vec<Update>,
 }
@@ -58,7 +58,7 @@ pub struct Feed {
     listings: Vec<Listing>,
     secret_requests: Arc<SecretRequests>,
     /// Asked for, and not yet fetched or given up on. The first table waits for these.
-    awaited_secrets: HashSet<Key>,
+    awaited_secrets: Set<Key>,
     synced: bool,
     tasks: JoinSet<()>,
     staleness: Option<ExportedStaleness>,
@@ -106,7 +106,7 @@ impl Feed {
             decoder,
             events,
             secret_requests: Arc::default(),
-            awaited_secrets: HashSet::default(),
+            awaited_secrets: Set::default(),
             synced: false,
             tasks: JoinSet::new(),
             staleness: None,
@@ -163,7 +163,7 @@ impl Feed {
             Event::SecretTouched(key) if self.store.is_named(&key) => self.secret_requests.add(&key),
             Event::SecretTouched(_) => {}
             Event::SecretFetched(key, secret) => {
-                self.awaited_secrets.remove(&key);
+                self.awaited_secrets.swap_remove(&key);
                 if self.store.is_named(&key) {
                     self.store.put(self.decoder.secret(key, *secret));
                 }
@@ -206,7 +206,7 @@ impl Feed {
             return;
         }
         let known = self.store.all(subscription.kind).map(|(key, _)| key);
-        let gone = known.filter(|key| subscription.contains(key) && !listing.seen.contains(key));
+        let gone = known.filter(|key| subscription.contains(key) && !listing.seen.contains(*key));
         for key in gone.cloned().collect::<Vec<_>>() {
             self.delete(&(subscription.kind, key), tap);
         }
@@ -219,7 +219,7 @@ impl Feed {
     fn review_secrets(&mut self) {
         for key in std::mem::take(&mut self.store.secrets_to_review) {
             if !self.store.is_named(&key) {
-                self.awaited_secrets.remove(&key);
+                self.awaited_secrets.swap_remove(&key);
                 self.store.remove(&(Kind::Secret, key));
             } else if self.store.get(Kind::Secret, &key).is_none() {
                 self.fetch_secret(key);
@@ -238,7 +238,7 @@ impl Feed {
         for (_, state) in &mut self.store.subscriptions {
             *state = Some(Availability::Available);
         }
-        let present: HashSet<Id> = updates.iter().map(|update| update.id.clone()).collect();
+        let present: Set<Id> = updates.iter().map(|update| update.id.clone()).collect();
         let known = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Secret);
         let known = known.flat_map(|kind| self.store.all(kind).map(move |(key, _)| (kind, key.clone())));
         for id in known.filter(|id| !present.contains(id)).collect::<Vec<_>>() {

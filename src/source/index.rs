@@ -2,14 +2,14 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
+use super::maps::Map;
 
 /// A value is listed as many times as it was added, so additions and removals must pair up.
-pub struct Index<K, V>(HashMap<K, Vec<V>>);
+pub struct Index<K, V>(Map<K, Vec<V>>);
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
-        Self(HashMap::default())
+        Self(Map::default())
     }
 }
 
@@ -31,7 +31,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Eq> Index<K, V> {
             values.swap_remove(index);
         }
         if values.is_empty() {
-            self.0.remove(key);
+            self.0.swap_remove(key);
         }
     }
 }

@@ -12,6 +12,7 @@ mod files;
 mod health;
 mod index;
 mod key;
+mod maps;
 mod metrics;
 mod model;
 mod problem;

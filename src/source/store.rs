@@ -1,18 +1,17 @@
 //! The latest version of every object, with the indexes that keep a change local.
 
-use foldhash::{HashMap, HashSet};
-
 use super::index::Index;
 use super::key::{Id, Key, Kind};
+use super::maps::{Map, Set};
 use super::model::{Ingress, IngressClass, Object, Policy, Slice, Update};
 use super::subscription::{Availability, Subscription};
 
 /// What to look at again. An object may be listed because one beside it changed.
 #[derive(Default)]
 pub struct Changes {
-    pub objects: HashSet<Id>,
+    pub objects: Set<Id>,
     /// Services whose pods or ports changed.
-    pub endpoints: HashSet<Key>,
+    pub endpoints: Set<Key>,
     /// A kind became readable or stopped being so, which any object may care about.
     pub availability: bool,
 }
@@ -25,7 +24,7 @@ impl Changes {
 
 pub struct Store {
     /// Each object with its fingerprint, by kind.
-    objects: [HashMap<Key, (u64, Object)>; Kind::ALL.len()],
+    objects: [Map<Key, (u64, Object)>; Kind::ALL.len()],
     /// `None` until the subscription has been listed or refused.
     pub subscriptions: Vec<(Subscription, Option<Availability>)>,
     ingress_class: Option<Key>,
@@ -33,7 +32,7 @@ pub struct Store {
     policies_by_target: Index<Id, Key>,
     namers_by_secret: Index<Key, Id>,
     /// Secrets that may have become named or unnamed.
-    pub secrets_to_review: HashSet<Key>,
+    pub secrets_to_review: Set<Key>,
     pub changes: Changes,
 }
 
@@ -46,7 +45,7 @@ impl Store {
             slices_by_service: Index::default(),
             policies_by_target: Index::default(),
             namers_by_secret: Index::default(),
-            secrets_to_review: HashSet::default(),
+            secrets_to_review: Set::default(),
             changes: Changes::default(),
         }
     }
@@ -126,7 +125,7 @@ impl Store {
     }
 
     pub fn remove(&mut self, id: &Id) -> Option<Object> {
-        let (_, object) = self.objects[id.0 as usize].remove(&id.1)?;
+        let (_, object) = self.objects[id.0 as usize].swap_remove(&id.1)?;
         self.index(id, &object, false);
         Some(object)
     }

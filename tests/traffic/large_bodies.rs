@@ -16,13 +16,18 @@ use tokio::sync::mpsc;
 use crate::rig::{Wire, each_pairing};
 use crate::shop::{HOST, Shop};
 use crate::support::{
-    Call, Connection, Pod, RawClient, Reply, body_channel, next_data, noise, read_head, respond, soon,
+    Call, Connection, Pod, RawClient, Reply, body_channel, eventually, next_data, noise, read_head, respond, soon,
 };
 
 const MIB: usize = 1 << 20;
 
 async fn spliced(shop: &Shop) -> usize {
     shop.metrics().await.count("wakegate_spliced_bytes_total", &[]).try_into().unwrap()
+}
+
+/// The peer can have the bytes before they are counted.
+async fn wait_spliced(shop: &Shop, more_than: usize) {
+    eventually("the body to be spliced", async || spliced(shop).await > more_than).await;
 }
 
 /// Answers with the request's body, once it has all of it.
@@ -64,7 +69,7 @@ async fn both_connections_go_on_after_bodies_of_any_length() {
         assert!(client.send(Call::post(HOST, "/", body.clone())).await.body == body, "{length} bytes");
     }
     assert_eq!(pod.connections(), 1);
-    assert!(spliced(&shop).await > 16 * MIB);
+    wait_spliced(&shop, 16 * MIB).await;
     shop.wait_recorded("200", lengths.len() as u64).await;
 }
 
@@ -80,7 +85,7 @@ async fn a_request_that_is_pipelined_behind_one_is_not_taken_for_its_body() {
     let seen = pod.requests();
     assert_eq!(seen.iter().map(|seen| &*seen.target).collect::<Vec<_>>(), ["/first", "/first", "/last"]);
     assert!(seen[2].header("x-forwarded-for").is_some());
-    assert!(spliced(&shop).await > MIB);
+    wait_spliced(&shop, MIB).await;
 }
 
 #[tokio::test]
@@ -97,7 +102,7 @@ async fn each_piece_is_passed_on_at_once_in_both_directions_together() {
         tokio::join!(sender.send(piece.clone()), expect_next(response.body_mut(), &piece));
     }
     assert_eq!(next_data(response.body_mut()).await, None);
-    assert!(spliced(&shop).await > 3 * MIB);
+    wait_spliced(&shop, 3 * MIB).await;
 }
 
 #[tokio::test]
@@ -122,7 +127,7 @@ async fn slow_readers_on_one_worker_each_get_their_own_bytes() {
         assert!(body == all[start..start + LENGTH]);
     };
     join_all((0..4).map(read)).await;
-    assert!(spliced(&shop).await > 3 * LENGTH);
+    wait_spliced(&shop, 3 * LENGTH).await;
 }
 
 #[derive(Debug)]
@@ -154,7 +159,8 @@ async fn a_response_that_is_cut_ends_on_both_sides_and_is_recorded() {
         soon("the head", read_head(&mut client.stream)).await.unwrap();
         let mut half = vec![0; MIB + 4];
         soon("the first half", client.stream.read_exact(&mut half)).await.unwrap();
-        assert!(half.ends_with(b"xhalf") && spliced(&shop).await > MIB / 2);
+        assert!(half.ends_with(b"xhalf"));
+        wait_spliced(&shop, MIB / 2).await;
 
         if matches!(cut, Cut::ClientResets) {
             SockRef::from(&client.stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
@@ -186,7 +192,7 @@ async fn an_upload_that_breaks_off_is_an_error_at_the_pod() {
     let (mut client, half) = (RawClient::send(shop.proxy(), head).await, noise(MIB));
     let mut body = soon("the request", arrived.recv()).await.unwrap();
     tokio::join!(client.write(&half), expect_next(&mut body, &half));
-    assert!(spliced(&shop).await > MIB / 2);
+    wait_spliced(&shop, MIB / 2).await;
     drop(client);
     assert!(soon("its end", body.frame()).await.unwrap().is_err());
     shop.wait_idle().await;
@@ -202,6 +208,6 @@ async fn a_pod_that_refuses_an_upload_halfway_is_heard() {
     let shop = Shop::start(&[pod.address()]).await;
     let Reply { status, body, .. } = Call::post(HOST, "/", Bytes::from(vec![1; 32 * MIB])).send(shop.proxy()).await;
     assert_eq!((status, &body[..]), (413, &b"no"[..]));
-    assert!(spliced(&shop).await > MIB / 2);
+    wait_spliced(&shop, MIB / 2).await;
     shop.wait_idle().await;
 }

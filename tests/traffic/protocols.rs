@@ -305,3 +305,17 @@ async fn held_uploads_do_not_stall_other_streams_of_their_connection() {
     shop.wait_in_flight("shop", 8).await;
     assert!(client.send(upload("warm.test")).await.body == body);
 }
+
+#[tokio::test]
+async fn an_http2_reply_has_a_date_and_a_length_and_no_field_that_http2_forbids() {
+    let headers = json!({"Keep-Alive": "timeout=5", "Upgrade": "x", "TE": "gzip", "X-Kept": "1"});
+    let fixed = json!({"rules": [{}], "responseMode": "Always", "response": {"body": "hello", "headers": headers}});
+    let shop = Shop::with_route(&[], json!({"staticRoutes": [fixed]})).await;
+    let reply = Connection::h2c(shop.proxy()).await.send(Call::get(HOST, "/")).await;
+    let mut names: Vec<_> = reply.headers.keys().map(http::HeaderName::as_str).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["content-length", "content-type", "date", "proxy-status", "x-kept"]);
+    assert_eq!((reply.header("content-length"), reply.text()), (Some("5"), "hello"));
+    let sent = httpdate::parse_http_date(reply.header("date").unwrap()).unwrap();
+    assert!(sent.elapsed().unwrap().as_secs() < 600);
+}

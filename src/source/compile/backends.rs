@@ -3,9 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
-
 use crate::source::key::{Key, Kind};
+use crate::source::maps::Map;
 use crate::source::model::{Object, Port, ServicePort};
 use crate::source::store::Store;
 use crate::upstream::{Backend, Endpoints, ServiceAddress};
@@ -13,7 +12,7 @@ use crate::upstream::{Backend, Endpoints, ServiceAddress};
 #[derive(Default)]
 pub struct Backends {
     /// Weak, so that a backend is fed for exactly as long as a route or a held request has it.
-    by_service: HashMap<Key, Vec<(Port, Weak<Backend>)>>,
+    by_service: Map<Key, Vec<(Port, Weak<Backend>)>>,
     releases: usize,
 }
 

@@ -9,6 +9,7 @@ use super::Node;
 use crate::net::tls::{HostTls, Hosts, Identity};
 use crate::routing::{HostPattern, Rule};
 use crate::source::key::Id;
+use crate::source::maps::{Map, Set};
 
 #[derive(Default)]
 pub struct HostClaims {
@@ -45,7 +46,7 @@ impl HostClaims {
     }
 
     /// Works out every host afresh, and adds the objects whose standing may have changed to `touched`.
-    pub(super) fn rebuild(&mut self, nodes: &HashMap<Id, Node>, touched: &mut HashSet<Id>) -> Hosts {
+    pub(super) fn rebuild(&mut self, nodes: &Map<Id, Node>, touched: &mut Set<Id>) -> Hosts {
         let all = || {
             nodes.iter().flat_map(|(id, node)| {
                 let created = node.routes.first().map_or(i64::MAX, |route| route.created);

@@ -13,14 +13,13 @@ mod wake;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-
 use self::backends::Backends;
 use self::hosts::HostClaims;
 use self::lookup::Lookup;
 use self::route::Builder;
 use self::wake::WakeGraph;
 use super::key::{Id, Key, Kind};
+use super::maps::{Map, Set};
 use super::problem::Problem;
 use super::store::{Changes, Store};
 use crate::counts::Registry;
@@ -57,7 +56,7 @@ impl Node {
 #[derive(Default)]
 pub struct Applied {
     /// Every object whose diagnosis may differ now, deleted ones included.
-    pub touched: HashSet<Id>,
+    pub touched: Set<Id>,
     pub table_changed: bool,
     /// Set when the TLS settings of hosts may have changed.
     pub hosts: Option<Hosts>,
@@ -68,11 +67,11 @@ pub struct Compiler {
     counts: Arc<Registry>,
     /// Also report objects whose shadowing a change may have altered.
     tracks_rivals: bool,
-    nodes: HashMap<Id, Node>,
+    nodes: Map<Id, Node>,
     /// Pairs of an object that was read and one that read it.
     readers: BTreeSet<(Id, Id)>,
     /// How many routes use each key of the counts.
-    counted: HashMap<Arc<str>, u32>,
+    counted: Map<Arc<str>, u32>,
     backends: Backends,
     hosts: HostClaims,
     pub wake: WakeGraph,
@@ -86,9 +85,9 @@ impl Compiler {
             table: Table::default(),
             counts,
             tracks_rivals,
-            nodes: HashMap::default(),
+            nodes: Map::default(),
             readers: BTreeSet::new(),
-            counted: HashMap::default(),
+            counted: Map::default(),
             backends: Backends::default(),
             hosts: HostClaims::default(),
             wake: WakeGraph::default(),
@@ -110,7 +109,7 @@ impl Compiler {
         for id in &stale {
             // Built before the old one goes, so that backends live on.
             let new = self.build(store, id);
-            let old = self.nodes.remove(id);
+            let old = self.nodes.swap_remove(id);
             for node in old.iter().chain(&new) {
                 applied.table_changed |= !node.routes.is_empty();
                 hosts_changed = hosts_changed || self.hosts.concerns(node);
@@ -130,7 +129,7 @@ impl Compiler {
         // Only now, so that counts survive passing from one object to another.
         for key in released {
             if self.counted.get(&key) == Some(&0) {
-                self.counted.remove(&key);
+                self.counted.swap_remove(&key);
                 self.counts.remove(&key);
             }
         }
@@ -143,8 +142,8 @@ impl Compiler {
     }
 
     /// The objects to build again.
-    fn stale(&self, store: &Store, changes: &Changes) -> HashSet<Id> {
-        let mut stale = HashSet::default();
+    fn stale(&self, store: &Store, changes: &Changes) -> Set<Id> {
+        let mut stale = Set::default();
         if changes.availability {
             stale
                 .extend(COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone()))));
