@@ -77,10 +77,10 @@ impl Client {
     }
 
     fn shortcut(&self, from: &Weak<Wire>, to: &Weak<Wire>, length: u64) -> Option<Box<Shortcut>> {
-        if !Shortcut::is_worthwhile(length) || self.tls.is_some() || self.is_http2.load(Relaxed) {
+        if self.tls.is_some() || self.is_http2.load(Relaxed) {
             return None;
         }
-        Shortcut::new(from.upgrade()?, to.upgrade()?, self.seat.shared.options.capacity.memory)
+        Shortcut::new(from, to, length, self.seat.shared.options.capacity.memory)
     }
 
     pub(super) fn is_busy(&self) -> bool {

@@ -6,7 +6,7 @@
 
 use std::fmt;
 use std::io::{self, IoSlice};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
@@ -17,12 +17,11 @@ use prometheus::IntCounter;
 use tokio::io::ReadBuf;
 
 use super::pipe::{self, PIPE_BYTES};
-use super::{Memory, Reservation, Wire};
+use super::{Memory, Wire};
 
-/// A smaller body is cheaper to copy.
 const WORTHWHILE_FROM: u64 = 128 * 1024;
 const LAST_BYTES: u64 = 1024;
-/// Then the worker's other connections get their turn.
+/// Then hyper catches up, which lets the worker's other connections run.
 const BYTES_IN_A_TURN: usize = 4 * PIPE_BYTES;
 
 pub(super) static SPLICED: LazyLock<IntCounter> = LazyLock::new(|| {
@@ -90,12 +89,11 @@ fn wake(waker: &mut Option<Waker>) {
 
 /// One body's way from `from` to `to`. Nothing but that body's own writer may take its frames.
 pub struct Shortcut {
-    from: Arc<Wire>,
-    to: Arc<Wire>,
+    /// Weak, as a body that is stuck at one socket must not keep the other open.
+    from: Weak<Wire>,
+    to: Weak<Wire>,
+    memory: Memory,
     stage: Stage,
-    /// The last turn left bytes waiting.
-    must_yield: bool,
-    _memory: Reservation,
 }
 
 enum Stage {
@@ -111,19 +109,10 @@ struct Turn {
 }
 
 impl Shortcut {
-    pub(super) fn is_worthwhile(length: u64) -> bool {
-        length >= WORTHWHILE_FROM
-    }
-
-    /// The memory is for the bytes that a slow reader leaves behind.
-    pub(super) fn new(from: Arc<Wire>, to: Arc<Wire>, memory: Memory) -> Option<Box<Self>> {
-        Some(Box::new(Self {
-            from,
-            to,
-            stage: Stage::Unused,
-            must_yield: false,
-            _memory: memory.reserve_luxury(PIPE_BYTES)?,
-        }))
+    /// Both connections are plain HTTP/1. `None` if a body of this length is cheaper to copy.
+    pub(super) fn new(from: &Weak<Wire>, to: &Weak<Wire>, length: u64, memory: Memory) -> Option<Box<Self>> {
+        (length >= WORTHWHILE_FROM)
+            .then(|| Box::new(Self { from: from.clone(), to: to.clone(), memory, stage: Stage::Unused }))
     }
 
     /// Call after each poll of `body`, with the outcome. Empties the slot when the rest is to go the ordinary way.
@@ -136,60 +125,61 @@ impl Shortcut {
     }
 
     fn poll_end(&mut self, cx: &mut Context<'_>, has_yielded: bool, movable: u64) -> Poll<()> {
+        let (Some(from), Some(to)) = (self.from.upgrade(), self.to.upgrade()) else { return Poll::Ready(()) };
         match self.stage {
             Stage::Unused => {
-                self.from.books().lock().is_diverted = true;
+                from.books().lock().is_diverted = true;
                 // The head, at least.
-                self.to.books().lock().is_unflushed = true;
+                to.books().lock().is_unflushed = true;
                 self.stage = Stage::Clearing;
                 cx.waker().wake_by_ref();
             }
-            Stage::Clearing if has_yielded => self.to.books().lock().is_unflushed = true,
+            Stage::Clearing if has_yielded => to.books().lock().is_unflushed = true,
             Stage::Clearing | Stage::Open(_) => {}
         }
-        if has_yielded || !self.is_clear(cx) {
+        if has_yielded || !is_clear(&from, &to, cx) {
             return Poll::Pending;
         }
         let mut turn = match std::mem::replace(&mut self.stage, Stage::Open(None)) {
             Stage::Open(Some(turn)) => turn,
-            _ => take_turn(Arc::clone(&self.from), Arc::clone(&self.to), movable, self.must_yield).boxed(),
+            _ => take_turn(Arc::clone(&from), Arc::clone(&to), movable, self.memory).boxed(),
         };
         let Poll::Ready(Turn { moved, is_last }) = turn.as_mut().poll(cx) else {
             self.stage = Stage::Open(Some(turn));
             return Poll::Pending;
         };
-        self.must_yield = moved == BYTES_IN_A_TURN;
         SPLICED.inc_by(moved as u64);
-        self.to.books().lock().sent_ahead += moved;
-        let mut source = self.from.books().lock();
+        to.books().lock().sent_ahead += moved;
+        let mut source = from.books().lock();
         source.owed += moved;
         wake(&mut source.reader);
         if is_last { Poll::Ready(()) } else { Poll::Pending }
     }
+}
 
-    /// Whether the body's next byte is the source's next byte, and all before it have been written.
-    fn is_clear(&self, cx: &Context<'_>) -> bool {
-        let (mut source, mut destination) = (self.from.books().lock(), self.to.books().lock());
-        if source.reader.is_none() {
-            source.awaits_reader = Some(cx.waker().clone());
-        } else if destination.is_unflushed {
-            destination.awaits_flush = Some(cx.waker().clone());
-        } else {
-            return true;
-        }
-        false
+/// Whether the body's next byte is the source's next byte, and all before it have been written.
+fn is_clear(from: &Wire, to: &Wire, cx: &Context<'_>) -> bool {
+    let (mut source, mut destination) = (from.books().lock(), to.books().lock());
+    if source.reader.is_none() {
+        source.awaits_reader = Some(cx.waker().clone());
+    } else if destination.is_unflushed {
+        destination.awaits_flush = Some(cx.waker().clone());
+    } else {
+        return true;
     }
+    false
 }
 
 /// Waits until some bytes can be moved, and moves all that can. It never waits once it has moved any.
-async fn take_turn(from: Arc<Wire>, to: Arc<Wire>, movable: u64, must_yield: bool) -> Turn {
-    if must_yield {
-        tokio::task::yield_now().await;
-    }
+async fn take_turn(from: Arc<Wire>, to: Arc<Wire>, movable: u64, memory: Memory) -> Turn {
     let most = usize::try_from(movable).map_or(BYTES_IN_A_TURN, |movable| movable.min(BYTES_IN_A_TURN));
     let mut moved = 0;
     while moved == 0 {
-        if to.caught_up().await.is_err() || from.tcp.readable().await.is_err() {
+        // The memory is for what a slow reader leaves in the pipe.
+        if to.caught_up().await.is_err()
+            || from.tcp.readable().await.is_err()
+            || memory.reserve_luxury(PIPE_BYTES).is_none()
+        {
             return Turn { moved, is_last: true };
         }
         while moved < most {
@@ -197,7 +187,7 @@ async fn take_turn(from: Arc<Wire>, to: Arc<Wire>, movable: u64, must_yield: boo
                 Ok(passed) if passed.taken > 0 => {
                     moved += passed.taken;
                     if !passed.unsent.is_empty() {
-                        to.leave_for_next_write(passed.unsent);
+                        to.leave_for_next_write(passed.unsent, memory);
                         break;
                     }
                 }
@@ -211,9 +201,14 @@ async fn take_turn(from: Arc<Wire>, to: Arc<Wire>, movable: u64, must_yield: boo
 
 impl Drop for Shortcut {
     fn drop(&mut self) {
-        if !matches!(self.stage, Stage::Unused) {
-            self.to.books().lock().awaits_flush = None;
-            let mut source = self.from.books().lock();
+        if matches!(self.stage, Stage::Unused) {
+            return;
+        }
+        if let Some(to) = self.to.upgrade() {
+            to.books().lock().awaits_flush = None;
+        }
+        if let Some(from) = self.from.upgrade() {
+            let mut source = from.books().lock();
             (source.is_diverted, source.awaits_reader) = (false, None);
             wake(&mut source.reader);
         }

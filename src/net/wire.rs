@@ -12,8 +12,8 @@ use rustix::net::SendFlags;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
-use super::outbox;
 use super::shortcut::Books;
+use super::{Memory, Reservation, outbox};
 
 #[cfg(target_os = "linux")]
 const MORE_TO_COME: SendFlags = SendFlags::MORE;
@@ -22,6 +22,12 @@ const MORE_TO_COME: SendFlags = SendFlags::empty();
 /// How long the last bytes of a closed connection may wait for a slow reader.
 const LAST_BYTES_PATIENCE: Duration = Duration::from_mins(1);
 
+#[derive(Debug, Default)]
+struct Backlog {
+    bytes: Vec<u8>,
+    _memory: Option<Reservation>,
+}
+
 #[derive(Debug)]
 pub struct Wire {
     pub(super) tcp: TcpStream,
@@ -29,7 +35,7 @@ pub struct Wire {
     /// Some of its bytes are in the outbox.
     pub(super) has_posted: AtomicBool,
     /// Bytes from the outbox or a shortcut that the kernel had no room for. They go before any other.
-    backlog: Mutex<Vec<u8>>,
+    backlog: Mutex<Backlog>,
     has_backlog: AtomicBool,
     pub(super) has_failed: AtomicBool,
     /// Made by its first shortcut.
@@ -89,8 +95,8 @@ impl Wire {
     }
 
     /// For a wire that has just [`Self::caught_up`].
-    pub(super) fn leave_for_next_write(&self, bytes: Vec<u8>) {
-        *self.backlog.lock() = bytes;
+    pub(super) fn leave_for_next_write(&self, bytes: Vec<u8>, memory: Memory) {
+        *self.backlog.lock() = Backlog { _memory: Some(memory.charge(bytes.len())), bytes };
         self.has_backlog.store(true, Relaxed);
     }
 
@@ -107,7 +113,7 @@ impl Wire {
             _ => 0,
         };
         if sent < bytes.len() {
-            self.backlog.lock().extend_from_slice(&bytes[sent..]);
+            self.backlog.lock().bytes.extend_from_slice(&bytes[sent..]);
             self.has_backlog.store(true, Relaxed);
             if !had_backlog {
                 tokio::spawn(self.send_backlog());
@@ -132,9 +138,9 @@ impl Wire {
             return true;
         }
         let mut backlog = self.backlog.lock();
-        while !backlog.is_empty() {
-            match self.tcp.try_write(&backlog) {
-                Ok(sent) => drop(backlog.drain(..sent)),
+        while !backlog.bytes.is_empty() {
+            match self.tcp.try_write(&backlog.bytes) {
+                Ok(sent) => drop(backlog.bytes.drain(..sent)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
                 Err(_) => {
                     self.has_failed.store(true, Relaxed);
@@ -142,7 +148,7 @@ impl Wire {
                 }
             }
         }
-        *backlog = Vec::new();
+        *backlog = Backlog::default();
         self.has_backlog.store(false, Relaxed);
         true
     }

@@ -211,3 +211,14 @@ async fn a_pod_that_refuses_an_upload_halfway_is_heard() {
     wait_spliced(&shop, MIB / 2).await;
     shop.wait_idle().await;
 }
+
+#[tokio::test]
+async fn uploads_that_are_only_announced_leave_the_budget_to_others() {
+    let pod = Pod::start("a");
+    let shop = Shop::with_env(&[pod.address()], &[("WAKEGATE_MEMORY_LIMIT", "32Mi")]).await;
+    let head = format!("POST / HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {MIB}\r\n\r\n");
+    let _silent = join_all((0..30).map(|_| RawClient::send(shop.proxy(), &head))).await;
+    pod.wait_requests(30).await;
+    assert_eq!(Call::post(HOST, "/", noise(MIB)).send(shop.proxy()).await.text(), "a");
+    wait_spliced(&shop, MIB / 2).await;
+}
