@@ -50,11 +50,18 @@ def scale(lab: Lab) -> Result:
         "middle routes": middle.route_change,
         "large routes": large.route_change,
     }
-    cost = interleave(lab.rounds(7), turns)
+    # First, as a start would also be sent every change so far.
+    cost = interleave(lab.rounds(7), {"middle start": middle.start, "large start": large.start})
+    cost |= interleave(lab.rounds(7), turns)
     label, tenfold = f"{large.count:,} routes", at_most(10)
     figures = [
         Figure(f"{label}: peak memory, against {middle.count:,}", large.memory / middle.memory, "x", tenfold),
-        Figure(f"{label}: CPU to start, against {middle.count:,}", large.start_up / middle.start_up, "x", tenfold),
+        median_of(
+            f"{label}: CPU to start, against {middle.count:,}",
+            ratios(cost["large start"], cost["middle start"]),
+            "x",
+            tenfold,
+        ),
         median_of(
             f"{label}: CPU for a route change, against {middle.count:,}",
             ratios(cost["large routes"], cost["middle routes"]),
@@ -68,12 +75,11 @@ def scale(lab: Lab) -> Result:
             at_most(1.25, 1.0),
         ),
     ]
-    details = [
-        f"{each.count:,} routes: {each.memory:.1f} MiB at the peak, {each.start_up:.2f} CPU-seconds to start"
-        for each in (few, middle, large)
-    ]
+    details = [f"{each.count:,} routes: {each.memory:.1f} MiB at the peak" for each in (few, middle, large)]
+    starts = {name: f"{median(cost[f'{name} start']):.2f} CPU-seconds" for name in ("middle", "large")}
     micros = {name: f"{median(samples) * 1e6:.0f} µs" for name, samples in cost.items()}
     details += [
+        f"a start: {starts['middle']} at {middle.count:,}, {starts['large']} at {large.count:,}",
         f"an endpoint change: {micros['few endpoints']} at {few.count}, {micros['large endpoints']} at {large.count:,}",
         f"a route change: {micros['middle routes']} at {middle.count:,}, {micros['large routes']} at {large.count:,}",
     ]
@@ -84,16 +90,23 @@ class _Sized:
     """An interceptor with so many apps, each a route, a Service and an EndpointSlice."""
 
     def __init__(self, lab: Lab, count: int) -> None:
+        self._lab = lab
         self.count = count
         apps = (objects.app(number, (pod_ip(number), BACKEND_PORT)) for number in range(count))
         self._cluster = Replay(lab, itertools.chain.from_iterable(apps))
         self._server = wakegate.interceptor(lab, self._cluster.kubeconfig)
-        self.start_up = self._server.process.cpu_seconds()
         self.memory = self._server.process.peak_memory()
         if wakegate.metric(self._server, "wakegate_routes") != count:
             raise Failure(f"the interceptor does not have {count} routes")
         self._changes = itertools.count(1)
         self._hosts: dict[str, str] = {}
+
+    def start(self) -> float:
+        """CPU-seconds until one more interceptor is ready."""
+        process = wakegate.interceptor(self._lab, self._cluster.kubeconfig).process
+        seconds = process.cpu_seconds()
+        process.stop()
+        return seconds
 
     def endpoint_change(self) -> float:
         def move_pod(name: str, change: int) -> str:

@@ -1,6 +1,7 @@
 """Tail latency while the routes change and the metrics are scraped."""
 
 import itertools
+import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +49,11 @@ def p99(lab: Lab) -> Result:
     return Result([figure], [f"offered: {rate:,.0f} requests a second", *details])
 
 
+def _give_way() -> None:
+    """The disturbance is made on the load's core. Making it must not delay the load, which nginx's slices are spared."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
 class _Disturbed:
     """An interceptor whose routes have all had a request, so that each has its series."""
 
@@ -59,7 +65,7 @@ class _Disturbed:
 
     def slice(self, rate: float) -> Slice:
         done = Event()
-        with ThreadPoolExecutor(2) as threads:
+        with ThreadPoolExecutor(2, initializer=_give_way) as threads:
             changing, scraping = threads.submit(self._change, done), threads.submit(self._scrape)
             try:
                 measured = load.open_loop(self.server, rate)
