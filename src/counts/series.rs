@@ -30,9 +30,10 @@ fn method_index(method: &Method) -> u8 {
 }
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Histogram {
-    buckets: [AtomicU64; DURATION_BOUNDS.len() + 1],
     sum_micros: AtomicU64,
+    buckets: [AtomicU64; DURATION_BOUNDS.len() + 1],
 }
 
 /// A histogram as read at one time.
@@ -72,40 +73,44 @@ pub struct RequestSeries {
     pub durations: HistogramSnapshot,
 }
 
-/// An append-only list. A route's commonest series tends to come first.
+/// An append-only list. A route's commonest series tends to come first, and that one lies in place.
 #[derive(Debug, Default)]
-pub(super) struct SeriesList(OnceLock<Box<Node>>);
+pub(super) struct SeriesList(OnceLock<Node>);
 
+/// In this order, so that what a quick request touches lies together.
 #[derive(Debug)]
+#[repr(C)]
 struct Node {
     labels: (u16, u8),
-    next: SeriesList,
+    next: OnceLock<Box<Self>>,
     durations: Histogram,
 }
 
 impl SeriesList {
     pub(super) fn observe(&self, status: StatusCode, method: &Method, duration: Duration) {
         let mut labels = (status.as_u16(), method_index(method));
-        let mut list = self;
-        for length in 0.. {
+        let new = |labels| Node { labels, next: OnceLock::new(), durations: Histogram::default() };
+        let mut node = self.0.get_or_init(|| new(labels));
+        for length in 1.. {
+            if node.labels == labels {
+                return node.durations.observe(duration);
+            }
             if length == MAX_SERIES {
                 labels = (labels.0 / 100 * 100, OTHER_METHOD);
                 if let Some(node) = self.nodes().find(|node| node.labels == labels) {
                     return node.durations.observe(duration);
                 }
             }
-            let node = list
-                .0
-                .get_or_init(|| Box::new(Node { labels, next: Self::default(), durations: Histogram::default() }));
-            if node.labels == labels {
-                return node.durations.observe(duration);
-            }
-            list = &node.next;
+            node = node.next.get_or_init(|| Box::new(new(labels)));
         }
     }
 
+    pub(super) fn warm(&self) {
+        std::hint::black_box(self.0.get().map(|node| (node.labels, node.durations.buckets[0].load(Relaxed))));
+    }
+
     fn nodes(&self) -> impl Iterator<Item = &Node> {
-        std::iter::successors(self.0.get(), |node| node.next.0.get()).map(AsRef::as_ref)
+        std::iter::successors(self.0.get(), |node| node.next.get().map(AsRef::as_ref))
     }
 
     pub(super) fn snapshots(&self) -> impl Iterator<Item = RequestSeries> {

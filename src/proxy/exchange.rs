@@ -124,6 +124,11 @@ impl Exchange {
         self.in_flight = Some(route.counts.begin(self.began, awake, client));
     }
 
+    /// See [`RouteCounts::warm`].
+    pub(super) fn warm_counts(&self) {
+        self.counts.iter().for_each(RouteCounts::warm);
+    }
+
     /// Sending it twice does no harm, and nothing of it is used up by the first time.
     pub(super) fn is_replayable(&self) -> bool {
         !self.has_body && self.head.method.is_idempotent()

@@ -1,6 +1,7 @@
 //! Routes, and the immutable host/path trie that finds them. No I/O.
 
 mod host;
+mod hosts;
 mod path;
 mod policy;
 mod reply;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
+use super::hosts::Hosts;
 use super::path::readings;
-use super::trie::{Entry, Hosts, Node};
+use super::trie::{Entry, Node};
 use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route};
 
 /// A persistent trie. A clone is cheap, and no edit of one table shows in another.
@@ -92,6 +93,7 @@ impl Table {
         let select = |path: &[u8]| {
             let entry =
                 self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
+            entry.counts.warm();
             let mut statics = entry.route.static_routes.iter();
             Some((entry, statics.position(|one| one.rules.iter().any(|rule| rule.matches(host, path, headers)))))
         };

@@ -176,3 +176,29 @@ fn ingress_rules_are_exact_narrow_or_last() {
         assert_eq!(winner(&table, host, path), Ok(Some(expected.into())), "{host}{path}");
     }
 }
+
+#[test]
+fn thousands_of_hosts_come_and_go_and_older_tables_stay_as_they_were() {
+    // Short names lie in their slot, and long ones beside it.
+    let host = |number: usize| format!("{}{number}.test", "x".repeat(number % 50));
+    let routes: Vec<_> = (0..6000)
+        .map(|number| {
+            let rule = Rule::new(vec![HostPattern::parse(&host(number)).unwrap()], vec![], vec![]);
+            route(&number.to_string(), 0, vec![rule])
+        })
+        .collect();
+    let first = table(&routes[..3000]);
+    let mut second = first.clone();
+    for (old, new) in routes[..2000].iter().zip(&routes[3000..]) {
+        second.remove(old);
+        second.insert(new);
+    }
+    let mut third = second.clone();
+    routes[..1000].iter().chain(&routes[5000..]).for_each(|route| third.insert(route));
+    for (table, absent) in [(first, [0..0, 3000..6000]), (second, [0..2000, 5000..6000]), (third, [1000..2000, 0..0])] {
+        for number in 0..6000 {
+            let expected = absent.iter().all(|range| !range.contains(&number)).then(|| number.to_string());
+            assert_eq!(winner(&table, &host(number), "/"), Ok(expected));
+        }
+    }
+}

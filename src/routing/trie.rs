@@ -1,21 +1,20 @@
 //! The trie's nodes. Each map of them is shared between tables until an edit copies the way down to it.
 
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
 use super::{HostPattern, PathKind, PathPattern, Route, Rule};
-
-const SHARDS: usize = 256;
+use crate::counts::RouteCounts;
 
 /// One host and one path of one rule.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) route: Arc<Route>,
+    /// The route's, so that both can be fetched from memory at once.
+    pub(super) counts: Arc<RouteCounts>,
     pub(super) rule: usize,
     pub(super) kind: PathKind,
     pub(super) one_label: bool,
@@ -27,6 +26,7 @@ impl Entry {
     pub(super) fn new(route: &Arc<Route>, rule: usize, host: &HostPattern, path: &PathPattern) -> Self {
         Self {
             route: Arc::clone(route),
+            counts: Arc::clone(&route.counts),
             rule,
             kind: path.kind(),
             one_label: matches!(host, HostPattern::OneLabel(_)),
@@ -94,7 +94,7 @@ impl Node {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.children.is_none()
     }
 
@@ -134,46 +134,5 @@ impl Node {
         for child in self.children.iter().flat_map(|children| children.values()) {
             child.visit(visitor);
         }
-    }
-}
-
-type Shard = HashMap<Arc<str>, Node>;
-
-/// Path tries by host, in shards so that an edit copies only a small part.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Hosts {
-    /// Empty until the first host comes.
-    shards: Vec<Arc<Shard>>,
-    hasher: RandomState,
-}
-
-impl Hosts {
-    fn shard_of(&self, host: &str) -> usize {
-        usize::from(self.hasher.hash_one(host).to_le_bytes()[0]) % SHARDS
-    }
-
-    pub(super) fn is_unused(&self) -> bool {
-        self.shards.is_empty()
-    }
-
-    pub(super) fn get(&self, host: &str) -> Option<&Node> {
-        self.shards.get(self.shard_of(host))?.get(host)
-    }
-
-    pub(super) fn edit(&mut self, host: &Arc<str>, edit: impl FnOnce(&mut Node)) {
-        if self.is_unused() {
-            self.shards = vec![Arc::default(); SHARDS];
-        }
-        let index = self.shard_of(host);
-        let shard = Arc::make_mut(&mut self.shards[index]);
-        let node = shard.entry(Arc::clone(host)).or_default();
-        edit(node);
-        if node.is_empty() {
-            shard.remove(host);
-        }
-    }
-
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.shards.iter().flat_map(|shard| shard.values())
     }
 }
