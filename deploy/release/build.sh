@@ -13,17 +13,28 @@ if [ ! -x "$profdata" ]; then
 fi
 deploy/release/train.sh --check
 
-# Naming the target keeps the flag away from build scripts and macros.
+# Each new connection takes two of hyper's 8 KiB buffers, so a worker keeps up to 1 MiB of them at hand.
+export JEMALLOC_SYS_WITH_MALLOC_CONF=tcache_ncached_max:8192-8192:128,tcache_gc_incr_bytes:4194304
+
+guided=("-Cprofile-use=$out/profile")
+# Moves the cold parts of hot functions out of the way. It takes lld, which is the default only here.
+if [ "$host" = x86_64-unknown-linux-gnu ]; then
+  guided+=(-Cllvm-args=-{enable-split-machine-functions,mfs-split-ehcode,enable-ext-tsp-block-placement}
+    '-Clink-arg=-Wl,-z,keep-text-section-prefix')
+fi
+
+# Takes a name for the binary, and rustc's flags. Naming the target keeps those away from build scripts and macros.
 build() {
-  CARGO_ENCODED_RUSTFLAGS=$1 cargo build --locked --release --bin wakegate --target "$host"
-  cp --preserve=timestamps --remove-destination "$out/../$host/release/wakegate" "$out/$2"
+  local IFS=$'\x1f'
+  CARGO_ENCODED_RUSTFLAGS="${*:2}" cargo build --locked --release --bin wakegate --target "$host"
+  cp --preserve=timestamps --remove-destination "$out/../$host/release/wakegate" "$out/$1"
 }
 
 mkdir -p "$out"
-build -Cprofile-generate instrumented
+build instrumented -Cprofile-generate
 if [ "$out/instrumented" -nt "$out/profile" ]; then
   rm -rf "$out/raw"
   LLVM_PROFILE_FILE=$out/raw/%p.profraw deploy/release/train.sh "$out/instrumented"
   "$profdata" merge --output "$out/profile" "$out/raw"
 fi
-build "-Cprofile-use=$out/profile" wakegate
+build wakegate "${guided[@]}"
