@@ -20,7 +20,7 @@ from harness.wakegate import METRICS_PORT, Server
 from harness.wire import Client, visit
 from harness.work import SMALL
 
-from .throughput import OTHER_BUILD, describe
+from .throughput import OTHER_BUILD, ROUNDS, describe
 
 _ROUTES = 1000
 _CHANGES_A_SECOND = 100
@@ -41,7 +41,7 @@ def p99(lab: Lab) -> Result:
     else:
         rival, target = "nginx", at_most(1.25, 1.0)
         servers[rival], turns[rival] = nginx, partial(load.open_loop, nginx, rate)
-    slices = interleave(lab.rounds(11), turns)
+    slices = interleave(lab.rounds(ROUNDS), turns)
 
     pairs = ratios(*([each.p99_ms for each in slices[name]] for name in ("wakegate", rival)))
     figure = median_of("p99 at half load, with route changes and scrapes", pairs, "x", target, rival)

@@ -30,11 +30,13 @@ from harness.work import (
 )
 
 OTHER_BUILD = "the other build"
+#: Several rows are within a few percent of their peer, and one round can be off by a tenth.
+ROUNDS = 25
 _EITHER = ("nginx", "HAProxy")
 
 
 def small(lab: Lab) -> Result:
-    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"], rounds=15)
+    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"])
 
 
 def download(lab: Lab) -> Result:
@@ -96,7 +98,7 @@ def workers(lab: Lab) -> Result:
 def _first_to_second(
     lab: Lab, label: str, target: Target, servers: Mapping[str, Server], turns: Mapping[str, Callable[[], Slice]]
 ) -> Result:
-    slices = interleave(lab.rounds(9), turns)
+    slices = interleave(lab.rounds(ROUNDS), turns)
     figure = median_of(label, ratios(*map(efficiency, slices.values())), "x", target)
     return Result([figure], [describe(name, server, slices[name]) for name, server in servers.items()])
 
@@ -114,13 +116,13 @@ def describe(name: str, server: Server, slices: Sequence[Slice]) -> str:
     )
 
 
-def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str], rounds: int = 7) -> Result:
+def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str]) -> Result:
     pod = peers.grpc_backend(lab) if work.protocol is Protocol.GRPC else peers.backend(lab)
     servers = _contenders(lab, work, pod)
     for name, server in servers.items():
         _check_forwarding(lab, name, server, work)
     turns = {name: partial(load.closed_loop, lab, server, work) for name, server in servers.items()}
-    slices = interleave(lab.rounds(rounds), turns)
+    slices = interleave(lab.rounds(ROUNDS), turns)
 
     rival = OTHER_BUILD if lab.settings.against else max(rivals, key=lambda name: median(efficiency(slices[name])))
     pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices[rival]))
