@@ -13,7 +13,7 @@ use super::key::{Id, Key, Kind};
 use super::maps::Set;
 use super::metrics::ExportedStaleness;
 use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
-use super::store::{Changes, Store};
+use super::store::{Changes, Epoch, Store};
 use super::subscription::{Availability, Subscription};
 use super::{Error, Options, Origin};
 
@@ -46,7 +46,7 @@ pub struct Seen<'a> {
 /// A list under way.
 #[derive(Default)]
 struct Listing {
-    seen: Set<Key>,
+    began: Epoch,
     /// Kept back until the list ends, so that no half of it is ever published.
     changed: Vec<Update>,
 }
@@ -120,11 +120,10 @@ impl Feed {
     pub async fn changes(&mut self, mut tap: impl FnMut(Seen<'_>)) -> Changes {
         let mut tapped = false;
         loop {
-            let was_synced = self.synced;
-            self.synced = was_synced
+            self.synced = self.synced
                 || (self.awaited_secrets.is_empty()
                     && self.store.subscriptions.iter().all(|(_, state)| state.is_some()));
-            if self.synced && (tapped || !was_synced || !self.store.changes.is_empty()) {
+            if self.synced && (tapped || !self.store.changes.is_empty()) {
                 return std::mem::take(&mut self.store.changes);
             }
             let mut burst = Vec::new();
@@ -144,15 +143,14 @@ impl Feed {
 
     fn apply(&mut self, event: Event, tap: &mut impl FnMut(Seen<'_>)) {
         match event {
-            Event::ListBegan(index) => self.listings[index] = Listing::default(),
+            Event::ListBegan(index) => self.listings[index] = self.begin_list(),
             Event::Page(index, updates) => {
                 // The operator's view must agree with what its tap has seen, and it serves no traffic.
                 let keep_back = self.synced && self.decoder.purpose != Purpose::Reviewing;
                 for update in updates {
-                    self.listings[index].seen.insert(update.id.1.clone());
                     if !keep_back {
                         self.put(update, tap);
-                    } else if !self.store.is_current(&update) {
+                    } else if !self.store.confirm(&update) {
                         self.listings[index].changed.push(update);
                     }
                 }
@@ -189,10 +187,14 @@ impl Feed {
         }
     }
 
+    fn begin_list(&mut self) -> Listing {
+        Listing { began: self.store.begin_epoch(), changed: Vec::new() }
+    }
+
     fn end_list(&mut self, index: usize, availability: Availability, tap: &mut impl FnMut(Seen<'_>)) {
         let mut listing = std::mem::take(&mut self.listings[index]);
         if availability != Availability::Available {
-            listing = Listing::default();
+            listing = self.begin_list();
         }
         let (subscription, state) = &mut self.store.subscriptions[index];
         self.store.changes.availability |= state.replace(availability) != Some(availability);
@@ -205,8 +207,7 @@ impl Feed {
             }
             return;
         }
-        let known = self.store.all(subscription.kind).map(|(key, _)| key);
-        let gone = known.filter(|key| subscription.contains(key) && !listing.seen.contains(*key));
+        let gone = self.store.unseen_since(subscription.kind, listing.began).filter(|key| subscription.contains(key));
         for key in gone.cloned().collect::<Vec<_>>() {
             self.delete(&(subscription.kind, key), tap);
         }

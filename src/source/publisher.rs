@@ -61,19 +61,18 @@ impl Publisher {
     }
 
     fn publish(&mut self, changes: &Changes) {
-        let is_first = !self.health.is_synced();
         let applied = self.compiler.apply(&self.feed.store, changes);
         // Before the table, so that a new route never meets a handshake made without its settings.
         if let Some(hosts) = applied.hosts {
             self.outputs.tls.store(Arc::new(hosts));
         }
-        if applied.table_changed || is_first {
+        if applied.table_changed || changes.are_first {
             self.outputs.table.store(Arc::new(self.compiler.table.clone()));
             metrics::TABLE_UPDATES.inc();
             metrics::ROUTES.set(self.compiler.routed.try_into().unwrap_or(i64::MAX));
         }
         if let Some((key, sender)) = &self.outputs.settings
-            && changes.objects.contains(&(Kind::Settings, key.clone()))
+            && (changes.are_first || changes.objects.contains(&(Kind::Settings, key.clone())))
         {
             sender.send_replace(match self.feed.store.get(Kind::Settings, key) {
                 Some(Object::Files(data)) => {
@@ -85,7 +84,7 @@ impl Publisher {
         for id in applied.touched {
             self.report(&id);
         }
-        if is_first {
+        if changes.are_first {
             tracing::info!(routes = self.compiler.routed, "routing table built");
             self.health.set_synced();
         }

@@ -33,10 +33,14 @@ impl ScalerFeed {
 
     /// Waits for changes. The first call gives everything. Cancel-safe.
     pub async fn next(&mut self) -> ScalerUpdate {
-        let changes = self.feed.changes(|_| {}).await;
+        let mut changes = self.feed.changes(|_| {}).await;
         let store = &self.feed.store;
         let mut update = ScalerUpdate::default();
-        if !self.health.is_synced() || changes.objects.iter().any(|(kind, _)| *kind == Kind::EndpointSlice) {
+        if changes.are_first {
+            let all = |kind| store.all(kind).map(move |(key, _)| (kind, key.clone()));
+            changes.objects.extend(all(Kind::HttpScaledObject).chain(all(Kind::InterceptorRoute)));
+        }
+        if changes.are_first || changes.objects.iter().any(|(kind, _)| *kind == Kind::EndpointSlice) {
             let endpoints = store.all(Kind::EndpointSlice).flat_map(|(_, object)| match object {
                 Object::Replicas(replicas) => &replicas.0[..],
                 _ => &[],

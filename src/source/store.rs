@@ -1,5 +1,7 @@
 //! The latest version of every object, with the indexes that keep a change local.
 
+use indexmap::map::Entry;
+
 use super::index::Index;
 use super::key::{Id, Key, Kind};
 use super::maps::{Map, Set};
@@ -9,6 +11,8 @@ use super::subscription::{Availability, Subscription};
 /// What to look at again. An object may be listed because one beside it changed.
 #[derive(Default)]
 pub struct Changes {
+    /// These are the first, so every object is new and none is listed.
+    pub are_first: bool,
     pub objects: Set<Id>,
     /// Services whose pods or ports changed.
     pub endpoints: Set<Key>,
@@ -18,13 +22,36 @@ pub struct Changes {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.objects.is_empty() && self.endpoints.is_empty() && !self.availability
+        self.objects.is_empty() && self.endpoints.is_empty() && !self.availability && !self.are_first
+    }
+
+    fn note_object(&mut self, kind: Kind, key: &Key) {
+        if !self.are_first {
+            self.objects.insert((kind, key.clone()));
+        }
+    }
+
+    fn note_endpoints(&mut self, service: &Key) {
+        if !self.are_first {
+            self.endpoints.insert(service.clone());
+        }
     }
 }
 
+/// A time in the life of the store, which moves on as each list begins.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Epoch(u64);
+
+struct Stored {
+    object: Object,
+    fingerprint: u64,
+    last_seen: Epoch,
+}
+
 pub struct Store {
-    /// Each object with its fingerprint, by kind.
-    objects: [Map<Key, (u64, Object)>; Kind::ALL.len()],
+    /// By kind.
+    objects: [Map<Key, Stored>; Kind::ALL.len()],
+    epoch: Epoch,
     /// `None` until the subscription has been listed or refused.
     pub subscriptions: Vec<(Subscription, Option<Availability>)>,
     ingress_class: Option<Key>,
@@ -40,22 +67,33 @@ impl Store {
     pub fn new(subscriptions: Vec<Subscription>, ingress_class: Option<&str>) -> Self {
         Self {
             objects: Default::default(),
+            epoch: Epoch::default(),
             subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
             ingress_class: ingress_class.map(|name| Key::new("", name)),
             slices_by_service: Index::default(),
             policies_by_target: Index::default(),
             namers_by_secret: Index::default(),
             secrets_to_review: Set::default(),
-            changes: Changes::default(),
+            changes: Changes { are_first: true, ..Changes::default() },
         }
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
-        self.objects[kind as usize].get(key).map(|(_, object)| object)
+        self.objects[kind as usize].get(key).map(|stored| &stored.object)
     }
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
-        self.objects[kind as usize].iter().map(|(key, (_, object))| (key, object))
+        self.objects[kind as usize].iter().map(|(key, stored)| (key, &stored.object))
+    }
+
+    pub fn begin_epoch(&mut self) -> Epoch {
+        self.epoch.0 += 1;
+        self.epoch
+    }
+
+    /// The objects that have been neither put nor confirmed since `epoch` began.
+    pub fn unseen_since(&self, kind: Kind, epoch: Epoch) -> impl Iterator<Item = &Key> {
+        self.objects[kind as usize].iter().filter(move |(_, stored)| stored.last_seen < epoch).map(|(key, _)| key)
     }
 
     /// `None` if the kind is not asked for in this namespace, or not listed yet.
@@ -107,25 +145,46 @@ impl Store {
         self.namers_by_secret.keys().filter(|secret| self.is_named(secret))
     }
 
-    pub fn is_current(&self, update: &Update) -> bool {
+    /// Notes that the object still exists, and tells whether the store has this very version.
+    pub fn confirm(&mut self, update: &Update) -> bool {
         let (kind, key) = &update.id;
-        self.objects[*kind as usize].get(key).is_some_and(|(fingerprint, _)| *fingerprint == update.fingerprint)
+        let Some(stored) = self.objects[*kind as usize].get_mut(key) else { return false };
+        stored.last_seen = self.epoch;
+        stored.fingerprint == update.fingerprint
     }
 
     pub fn put(&mut self, update: Update) {
-        if self.is_current(&update) {
-            return;
+        let Update { id: (kind, key), mut object, fingerprint, .. } = update;
+        let blank = Stored { object: Object::Ignored, fingerprint, last_seen: self.epoch };
+        // The key that is there stays, as others share its text.
+        let (place, key, former) = match self.objects[kind as usize].entry(key) {
+            Entry::Occupied(mut known) if known.get().fingerprint == fingerprint => {
+                return known.get_mut().last_seen = self.epoch;
+            }
+            Entry::Occupied(mut known) => (known.index(), known.key().clone(), Some(known.insert(blank).object)),
+            Entry::Vacant(vacant) => {
+                let new = vacant.insert_entry(blank);
+                (new.index(), new.key().clone(), None)
+            }
+        };
+        let id = (kind, key);
+        match (former, &object) {
+            // The commonest change, which leaves the indexes as they are.
+            (Some(Object::Slice(former)), Object::Slice(slice)) if former.service == slice.service => {
+                self.changes.note_endpoints(&slice.service);
+            }
+            (Some(former), _) => {
+                self.index(&id, &former, false);
+                object.inherit(former);
+                self.index(&id, &object, true);
+            }
+            (None, _) => self.index(&id, &object, true),
         }
-        let Update { id, mut object, fingerprint, .. } = update;
-        if let Some(former) = self.remove(&id) {
-            object.inherit(former);
-        }
-        self.index(&id, &object, true);
-        self.objects[id.0 as usize].insert(id.1, (fingerprint, object));
+        self.objects[kind as usize][place].object = object;
     }
 
     pub fn remove(&mut self, id: &Id) -> Option<Object> {
-        let (_, object) = self.objects[id.0 as usize].swap_remove(&id.1)?;
+        let Stored { object, .. } = self.objects[id.0 as usize].swap_remove(&id.1)?;
         self.index(id, &object, false);
         Some(object)
     }
@@ -137,10 +196,9 @@ impl Store {
         match object {
             Object::Slice(slice) => {
                 self.slices_by_service.set(&slice.service, key, present);
-                self.changes.endpoints.insert(slice.service.clone());
-                return;
+                return self.changes.note_endpoints(&slice.service);
             }
-            Object::Service(_) => _ = self.changes.endpoints.insert(key.clone()),
+            Object::Service(_) => self.changes.note_endpoints(key),
             Object::Policy(policy) => {
                 for target in &policy.targets {
                     self.policies_by_target.set(target, key, present);
@@ -150,8 +208,9 @@ impl Store {
             }
             Object::Ingress(ingress) => secrets.extend(ingress.certificates.iter().map(|(secret, _)| secret)),
             Object::IngressClass(_) if self.ingress_class.as_ref() == Some(key) => {
-                let ingresses = self.objects[Kind::Ingress as usize].keys();
-                self.changes.objects.extend(ingresses.map(|key| (Kind::Ingress, key.clone())));
+                for ingress in self.objects[Kind::Ingress as usize].keys() {
+                    self.changes.note_object(Kind::Ingress, ingress);
+                }
                 self.secrets_to_review.extend(self.namers_by_secret.keys().cloned());
             }
             _ => {}
@@ -164,7 +223,7 @@ impl Store {
     }
 
     fn touch(&mut self, id: &Id) {
-        self.changes.objects.insert(id.clone());
+        self.changes.note_object(id.0, &id.1);
         // An InterceptorRoute takes over from the HTTPScaledObject of its name, so each bears on the other.
         let twin = match id.0 {
             Kind::InterceptorRoute => Kind::HttpScaledObject,
@@ -172,7 +231,7 @@ impl Store {
             _ => return,
         };
         if matches!(self.get(twin, &id.1), Some(Object::Route(_))) {
-            self.changes.objects.insert((twin, id.1.clone()));
+            self.changes.note_object(twin, &id.1);
         }
     }
 }

@@ -106,6 +106,10 @@ impl Compiler {
         let find_rivals = self.tracks_rivals && !changes.availability && !self.nodes.is_empty();
         let mut hosts_changed = false;
         let mut released = Vec::new();
+        if changes.are_first {
+            self.nodes.reserve(stale.len());
+            self.counted.reserve(stale.len());
+        }
         for id in &stale {
             // Built before the old one goes, so that backends live on.
             let new = self.build(store, id);
@@ -137,14 +141,15 @@ impl Compiler {
         if hosts_changed {
             applied.hosts = Some(self.hosts.rebuild(&self.nodes, &mut applied.touched));
         }
-        applied.touched.extend(stale);
+        let others = std::mem::replace(&mut applied.touched, stale);
+        applied.touched.extend(others);
         applied
     }
 
     /// The objects to build again.
     fn stale(&self, store: &Store, changes: &Changes) -> Set<Id> {
         let mut stale = Set::default();
-        if changes.availability {
+        if changes.availability || changes.are_first {
             stale
                 .extend(COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone()))));
         }
