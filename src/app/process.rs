@@ -1,4 +1,4 @@
-//! The process itself: its main runtime, its signals and what its container allows.
+//! The process itself: its main runtime, its signals and its open-file limit.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};

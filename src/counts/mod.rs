@@ -2,6 +2,7 @@
 
 mod clients;
 mod exposition;
+mod key;
 mod moment;
 mod registry;
 mod route;
@@ -10,6 +11,7 @@ mod wakes;
 mod window;
 
 pub use clients::FrequentClient;
+pub use key::{SERVICE_MARK, service_key};
 pub use moment::Moment;
 pub use registry::Registry;
 pub use route::{Held, InFlight, QUIET, RouteCounts, Snapshot};

@@ -57,7 +57,8 @@ impl Client {
     }
 
     /// Whether the HTTP/1 head just read had a `Content-Length`. Ask once for each request. Unknown, and false,
-    /// for a pipelined one, on which hyper lets the `Transfer-Encoding` win and then closes the connection.
+    /// for a pipelined one or any after a body left unread. On those hyper lets the `Transfer-Encoding` win and
+    /// then closes the connection.
     pub fn take_declared_length(&self) -> bool {
         let declared = self.declared_length.load(Relaxed);
         self.declared_length.store(false, Relaxed);

@@ -1,10 +1,9 @@
 //! Serves HTTP/1 on a connection until it closes or goes quiet.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -14,18 +13,15 @@ use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 use tower::Service;
 
-use super::head_scan::HeadScan;
 use super::server::{Handler, or_never};
-use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Reservation, Stream, WIDE_READ};
+use super::tap::{State, Tap};
+use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, WIDE_READ};
 
 /// A connection with no request for this long gives its buffers back.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
-/// A head that is unfinished at more than this is read only if there is memory to spare.
-const ORDINARY_HEAD: usize = 32 * 1024;
 /// hyper yields after each chunk of an upload. Taking a few in a row finds the buffer in the processor's cache.
 const CHUNKS_IN_A_ROW: usize = 8;
 
@@ -49,21 +45,8 @@ pub(super) async fn serve<H: Handler>(
     let options = &client.seat.shared.options;
     let _memory = options.capacity.memory.charge(Memory::HTTP1);
     let wire = Arc::clone(stream.wire());
-    let state = Arc::new(State {
-        client: Arc::clone(client),
-        is_unflushed: AtomicBool::new(false),
-        is_http10: AtomicBool::new(false),
-        has_read_body: AtomicBool::new(false),
-    });
-    let io = Tap {
-        stream,
-        state: Arc::clone(&state),
-        scan: HeadScan::default(),
-        scanning_for: client.begun(),
-        head_bytes: 0,
-        large_head: None,
-        was_refused: false,
-    };
+    let state = State::new(client);
+    let io = Tap::new(stream, &state);
     let mut connection = Builder::new()
         .header_read_timeout(None)
         // The loop below watches for a client that leaves. hyper would take a new buffer to do that, and
@@ -146,14 +129,6 @@ pub(super) async fn serve<H: Handler>(
     }
 }
 
-/// What the loop above learns from beneath hyper and from above it.
-struct State {
-    client: Arc<Client>,
-    is_unflushed: AtomicBool,
-    is_http10: AtomicBool,
-    has_read_body: AtomicBool,
-}
-
 /// Calls the service, and ends the connection with the response when the server wants rid of it.
 struct Adapter<S> {
     service: S,
@@ -196,87 +171,5 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Closing<F> {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response))
-    }
-}
-
-/// The stream as hyper gets it.
-struct Tap {
-    stream: Stream,
-    state: Arc<State>,
-    scan: HeadScan,
-    /// [`Client::begun`] when this head began.
-    scanning_for: u32,
-    head_bytes: usize,
-    large_head: Option<Reservation>,
-    was_refused: bool,
-}
-
-impl Tap {
-    fn note_head(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let client = &self.state.client;
-        if std::mem::replace(&mut self.scanning_for, client.begun()) != client.begun() {
-            (self.scan, self.head_bytes) = (HeadScan::default(), 0);
-        }
-        // What is left of an abandoned body could be taken for a head.
-        if !client.left_unread.load(Relaxed) {
-            self.scan.feed(bytes);
-        }
-        client.declared_length.store(self.scan.has_length, Relaxed);
-        self.head_bytes += bytes.len();
-        if self.head_bytes > ORDINARY_HEAD && !self.scan.has_seen_end && self.large_head.is_none() {
-            let memory = client.seat.shared.options.capacity.memory;
-            self.large_head = memory.reserve_spare(MAX_HEAD_BYTES as usize);
-            self.was_refused = self.large_head.is_none();
-        }
-        if self.was_refused { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
-    }
-}
-
-impl AsyncRead for Tap {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        if self.state.client.is_busy() {
-            self.state.has_read_body.store(true, Relaxed);
-            return Poll::Ready(Ok(()));
-        }
-        Poll::Ready(self.note_head(&buf.filled()[before..]))
-    }
-}
-
-impl AsyncWrite for Tap {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.state.is_unflushed.store(true, Relaxed);
-        Pin::new(&mut self.stream).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.state.is_unflushed.store(true, Relaxed);
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    /// hyper flushes only when its own buffer is empty.
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-        self.state.is_unflushed.store(false, Relaxed);
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // Unless this is a tunnel or TLS, the close that follows says the same.
-        let client = &self.state.client;
-        if client.is_busy() || client.tls.is_some() {
-            Pin::new(&mut self.stream).poll_shutdown(cx)
-        } else {
-            self.poll_flush(cx)
-        }
     }
 }

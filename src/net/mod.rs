@@ -15,6 +15,7 @@ mod server;
 mod shortcut;
 mod socket;
 mod stream;
+mod tap;
 pub mod tls;
 mod wire;
 

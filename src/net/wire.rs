@@ -85,7 +85,7 @@ impl Wire {
         }
     }
 
-    /// Resolves once the kernel has all that was written before.
+    /// Resolves once the kernel has all that was written before. It leaves the socket's one write waker to its owner.
     pub(super) async fn caught_up(&self) -> io::Result<()> {
         self.flush_posted();
         while !self.try_send_backlog() {

@@ -4,12 +4,14 @@
 //! every write is decided on a fresh read, so a lagging watch can cost reads but no wrong write.
 
 mod access;
+mod addresses;
 mod client;
 mod conditions;
 mod controller;
 mod election;
 mod events;
 mod ingress;
+mod known;
 mod managed_fields;
 mod metrics;
 mod queue;

@@ -55,8 +55,7 @@ pub fn check(
     if access.closed {
         return Err(Refusal::Forbidden("the route's access rules cannot be applied"));
     }
-    let client = client.to_canonical();
-    if access.allow.as_ref().is_some_and(|allowed| !allowed.iter().any(|range| range.contains(&client))) {
+    if !access.allows(client) {
         return Err(Refusal::Forbidden("this address is not allowed"));
     }
     if access.redirect_to_https && session.is_none() && !forwarded_https {

@@ -102,15 +102,20 @@ impl Exchange {
     }
 
     pub(super) fn belong_to(&mut self, route: &Route) {
-        self.counts = Some(Arc::clone(&route.counts));
-        if let Some(span) = &mut self.span {
-            span.set_route(route.counts.key());
-        }
         if let Some(&Timeouts { request, readiness, response_header }) = route.timeouts.as_deref() {
             let defaults = self.timeouts;
             self.timeouts.request = request.unwrap_or(defaults.request);
             self.timeouts.readiness = readiness.unwrap_or(defaults.readiness);
             self.timeouts.response_header = response_header.unwrap_or(defaults.response_header);
+        }
+        self.pass_to(route);
+    }
+
+    /// It is recorded under this route from now on, and keeps the timeouts that it came with.
+    pub(super) fn pass_to(&mut self, route: &Route) {
+        self.counts = Some(Arc::clone(&route.counts));
+        if let Some(span) = &mut self.span {
+            span.set_route(route.counts.key());
         }
         if route.cold_start.as_ref().is_some_and(|cold| cold.fallback.is_some()) && self.timeouts.readiness.is_zero() {
             self.timeouts.readiness = FALLBACK_AFTER;

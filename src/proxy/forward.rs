@@ -26,7 +26,7 @@ pub(super) enum Outcome {
     /// Something in its place.
     Answered(Response<Body>),
     FallBack,
-    /// The route now has another target.
+    /// The request is now this route's.
     Retargeted(Arc<Route>),
 }
 

@@ -23,7 +23,7 @@ use crate::upstream::{Backend, Choice, Lease};
 
 /// How long a request without a deadline keeps dialling pods that are ready and refuse.
 pub(super) const DIAL_FOR: Duration = Duration::from_mins(1);
-/// Only the head of the line hears of changes, so the others look again this often.
+/// A waiting request is woken only by a pod for it, so it looks for other changes this often.
 const RECHECK_ASLEEP: Duration = Duration::from_secs(2);
 const RECHECK_AWAKE: Duration = Duration::from_secs(1);
 /// The last eighth of the process's holds is for routes that hold fewer requests than this.
@@ -69,14 +69,20 @@ struct ColdWait {
     began: Moment,
     nap: Nap,
     timed_out: bool,
+    /// The request's own, at which it is dropped from outside.
+    deadline: Option<Moment>,
     span: Option<ColdStartSpan>,
 }
 
 impl Drop for ColdWait {
     fn drop(&mut self) {
+        let now = Moment::now();
         let (outcome, ended) = match self.nap.ended() {
             Some(woke) => (WakeOutcome::Ready, woke),
-            None => (if self.timed_out { WakeOutcome::Timeout } else { WakeOutcome::Cancelled }, Moment::now()),
+            None if self.timed_out || self.deadline.is_some_and(|deadline| now >= deadline) => {
+                (WakeOutcome::Timeout, now)
+            }
+            None => (WakeOutcome::Cancelled, now),
         };
         self.counts.observe_wait(outcome, self.began, ended);
         if let Some(span) = self.span.take() {
@@ -255,6 +261,7 @@ impl<'r> Hold<'r> {
             began: now,
             nap,
             timed_out: false,
+            deadline: exchange.deadline(),
             span: exchange.span.as_ref().map(crate::telemetry::trace::RequestSpan::cold_start),
         });
         let cold_since = *waiting.cold_since.get_or_insert(now);
@@ -284,21 +291,26 @@ impl<'r> Hold<'r> {
         Ok(Verdict::WaitUntil(next))
     }
 
-    /// The route's new version, if an edit has given it another Service. Nothing would wake the old one.
+    /// The route to wait on instead, if nothing would wake the app for this one any more: its new version with
+    /// another Service, or the route that has taken its place before the same Service.
     fn successor(&self, exchange: &Exchange) -> Result<Option<Arc<Route>>, Error> {
         let table = exchange.session.options().table.load();
         if table.rivals(self.route).any(|route| std::ptr::eq(Arc::as_ptr(route), self.route)) {
             return Ok(None);
         }
-        let found = table.find(&exchange.host(), exchange.head.uri.path(), &exchange.head.headers);
-        let route = found.ok().flatten().ok_or(Error::RouteGone)?.route;
-        if route.target.as_ref().is_some_and(|target| std::ptr::eq(Arc::as_ptr(target), self.target)) {
-            Ok(None)
-        } else if (&route.id.namespace, &route.id.name) == (&self.route.id.namespace, &self.route.id.name) {
-            Ok(Some(Arc::clone(route)))
-        } else {
-            Err(Error::RouteGone)
-        }
+        let has_target =
+            |route: &Route| route.target.as_deref().is_some_and(|target| std::ptr::eq(target, self.target));
+        let has_name =
+            |route: &Route| (&route.id.namespace, &route.id.name) == (&self.route.id.namespace, &self.route.id.name);
+        let (host, path) = (exchange.host(), exchange.head.uri.path());
+        // The head has been rewritten for the app, so a rule's headers may no longer match it.
+        let found = table.find(&host, path, &exchange.head.headers).ok().flatten().map(|found| found.route);
+        let route = found
+            .filter(|route| has_name(route) || has_target(route))
+            .or_else(|| table.find_for_any_headers(&host, path, has_name))
+            .or_else(|| table.find_for_any_headers(&host, path, has_target))
+            .ok_or(Error::RouteGone)?;
+        Ok((!has_target(route) || !Arc::ptr_eq(&route.counts, &self.route.counts)).then(|| Arc::clone(route)))
     }
 
     /// Counts the request as held, unless the route or the process is full. One that is held already stays.

@@ -66,9 +66,6 @@ pub(super) fn configured(
     reply: &StaticReply,
     cause: &'static str,
 ) -> Result<Response<Body>, Error> {
-    if reply.status.is_informational() {
-        return Err(Error::Misconfigured("a 1xx status cannot end a response"));
-    }
     let (body, content_type) = match &reply.body {
         ReplyBody::Inline(body) => (body.clone(), None),
         ReplyBody::ConfigMap { files, key } => {

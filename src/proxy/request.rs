@@ -174,6 +174,7 @@ async fn to_app(exchange: &mut Exchange, mut plan: Plan) -> Result<Response<Body
             Outcome::FallBack => return Box::pin(forward::to_fallback(exchange, &mut hold)).await,
             Outcome::Retargeted(route) => {
                 drop(hold);
+                exchange.pass_to(&route);
                 if !Arc::ptr_eq(&route.counts, &plan.route.counts) {
                     exchange.count(&route, false);
                 }

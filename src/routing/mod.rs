@@ -1,5 +1,6 @@
 //! Routes, and the immutable host/path trie that finds them. No I/O.
 
+mod explain;
 mod host;
 mod hosts;
 mod path;
@@ -12,10 +13,11 @@ mod table;
 mod tests;
 mod trie;
 
+pub use explain::{Candidate, Verdict};
 pub use host::{HostPattern, normalize_host};
 pub use path::{PathKind, PathPattern};
 pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, WaitingPage};
 pub use reply::{ReplyBody, StaticReply};
 pub use route::{ColdStart, Overflow, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 pub use rule::{HeaderMatch, Rule};
-pub use table::{Candidate, Match, Table, Verdict};
+pub use table::{Match, Table};

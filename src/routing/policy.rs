@@ -44,6 +44,12 @@ pub struct Access {
     pub tls: Option<Arc<HostTls>>,
 }
 
+impl Access {
+    pub fn allows(&self, client: IpAddr) -> bool {
+        self.allow.as_ref().is_none_or(|allowed| allowed.iter().any(|range| range.contains(&client.to_canonical())))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PodLimits {
     pub per_pod: Option<u32>,
@@ -96,6 +102,14 @@ pub struct Retry {
 pub struct CachePolicy {
     pub stale_while_asleep: Duration,
     pub rules: Box<[CacheRule]>,
+}
+
+impl CachePolicy {
+    /// The rule with the longest prefix.
+    pub fn rule_for(&self, path: &[u8]) -> Option<&CacheRule> {
+        let rank = |rule: &CacheRule| (rule.path.to_string().len(), rule.never);
+        self.rules.iter().filter(|rule| rule.path.matches(path)).max_by(|one, other| rank(one).cmp(&rank(other)))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -40,7 +40,7 @@ use tracker::{FLEET, Refusal, ReplicaId, Tracker, Update};
 const CENSUS_INTERVAL: Duration = Duration::from_millis(500);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(1);
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Failure = crate::net::BoxError;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {

@@ -8,7 +8,6 @@ use super::{
     catalog::{Catalog, Targets},
     proto::ScaledObjectRef,
     tracker::FLEET,
-    wire,
 };
 use crate::source::Kind;
 
@@ -93,7 +92,7 @@ impl<'a> Trigger<'a> {
         match self.subject {
             Subject::Route(_) => format!("{}/{}", self.namespace, self.name),
             Subject::Fleet(_) => FLEET.into(),
-            Subject::Service(_) => wire::service_key(self.namespace, self.name),
+            Subject::Service(_) => crate::counts::service_key(self.namespace, self.name),
         }
     }
 

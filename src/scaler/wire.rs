@@ -15,8 +15,6 @@ pub const MAX_LINE: usize = 64 * 1024;
 /// Marks the 503 of an interceptor that has no table yet, and so no requests. Another 503 may hide some.
 pub const STARTING_HEADER: &str = "wakegate-starting";
 
-const SERVICE_MARK: &str = "/service:";
-
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Line {
@@ -74,13 +72,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The key of the counts of an Ingress's backend.
-pub fn service_key(namespace: &str, service: &str) -> String {
-    format!("{namespace}{SERVICE_MARK}{service}")
-}
-
 /// Such a key is reported even while it has no counts: that is how the scaler, which reads no
 /// Ingresses, tells an idle Service from a misspelt one.
 pub fn is_service_key(key: &str) -> bool {
-    key.contains(SERVICE_MARK)
+    key.contains(crate::counts::SERVICE_MARK)
 }

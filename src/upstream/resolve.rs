@@ -1,11 +1,12 @@
 //! Service names to addresses. The last answer stands while DNS fails, so that its outage is not the route's.
 
+use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use dashmap::DashMap;
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use tokio::time::timeout;
 
 use super::ServiceAddress;
@@ -20,7 +21,7 @@ const REMEMBERED_NAMES: usize = 1024;
 const REMEMBERED_ADDRESSES: usize = 64;
 const TRIED_ADDRESSES: usize = 4;
 
-static NAMES: LazyLock<DashMap<Arc<str>, Arc<Name>>> = LazyLock::new(DashMap::new);
+static NAMES: LazyLock<Cache<Arc<str>, Arc<Name>>> = LazyLock::new(|| Cache::new(REMEMBERED_NAMES));
 
 #[derive(Default)]
 struct Name {
@@ -31,10 +32,7 @@ struct Name {
 
 /// A few addresses to try in order; none if the name has never resolved.
 pub(super) async fn resolve(service: &ServiceAddress) -> Vec<SocketAddr> {
-    if NAMES.len() >= REMEMBERED_NAMES {
-        NAMES.clear();
-    }
-    let name = Arc::clone(&NAMES.entry(Arc::clone(&service.host)).or_default());
+    let name = Name::of(&service.host);
     let (has_answer, until) = {
         let answer = name.answer.lock();
         (!answer.0.is_empty(), answer.1)
@@ -57,6 +55,11 @@ pub(super) async fn resolve(service: &ServiceAddress) -> Vec<SocketAddr> {
 }
 
 impl Name {
+    fn of(host: &Arc<str>) -> Arc<Self> {
+        let Ok(name) = NAMES.get_or_insert_with(host, || Ok::<_, Infallible>(Arc::default()));
+        name
+    }
+
     async fn query(&self, host: &str) {
         let found = tokio::net::lookup_host((host, 0)).await;
         let (addresses, until) = &mut *self.answer.lock();
@@ -64,5 +67,21 @@ impl Name {
             *addresses = found.take(REMEMBERED_ADDRESSES).map(|address| address.ip()).collect();
         }
         *until = Moment::now() + if addresses.is_empty() { FAILURE_LASTS } else { ANSWER_LASTS };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_in_use_is_remembered_among_any_number_of_others() {
+        let busy = Arc::from("busy.test");
+        let first = Name::of(&busy);
+        for number in 0..4 * REMEMBERED_NAMES {
+            Name::of(&format!("{number}.test").into());
+            assert!(Arc::ptr_eq(&Name::of(&busy), &first), "forgotten after {number} others");
+        }
+        assert!(NAMES.len() <= REMEMBERED_NAMES);
     }
 }

@@ -17,6 +17,15 @@ async fn only_route(gate: &Wakegate, query: &str) -> Value {
 }
 
 #[tokio::test]
+async fn a_pod_in_two_slices_counts_once() {
+    let pod = Pod::start("a");
+    let manifests = Manifests::new(workload("shop", &[pod.address()]));
+    manifests.apply([endpoint_slice("shop", &[pod.address()]).with(json!({"metadata": {"name": "second"}}))]);
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+    assert_eq!(only_route(&gate, "q=shop").await["readyPods"], 1);
+}
+
+#[tokio::test]
 async fn it_follows_a_wake_and_request_text_stays_text() {
     let pod = Pod::start("a");
     let manifests = Manifests::new([workload("shop", &[]), workload("blog", &[])].concat());

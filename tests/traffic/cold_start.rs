@@ -257,6 +257,57 @@ async fn a_held_request_follows_its_route_to_another_service_and_ends_with_it() 
 }
 
 #[tokio::test]
+async fn a_held_request_passes_to_the_route_that_takes_over_its_service() {
+    let pod = Pod::start("a");
+    let shop = Shop::start(&[]).await;
+    let held = shop.begin(Call::get(HOST, "/")).await;
+    shop.apply([route("shop").with(json!({"metadata": {"name": "renamed"}}))]).await;
+    shop.manifests.delete(&route("shop"));
+    shop.wait_in_flight("renamed", 1).await;
+    shop.scale(&[pod.address()]).await;
+    assert_eq!(held.await.unwrap().text(), "a");
+    shop.wait_in_flight("renamed", 0).await;
+    let recorded = [("route_name", "renamed"), ("code", "200")];
+    eventually("it to be recorded", async || {
+        shop.metrics().await.count("interceptor_request_count_total", &recorded) == 1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_held_request_follows_a_route_that_matched_a_header_which_is_not_forwarded() {
+    let pod = Pod::start("green");
+    let rules = json!({"rules": [{"hosts": [HOST], "headers": [{"name": "proxy-authorization"}]}]});
+    let shop = Shop::with_objects([shop(&[], rules.clone()), workload("green", &[pod.address()])].concat()).await;
+    let held = shop.begin(Call::get(HOST, "/").header("proxy-authorization", "Basic YTpi")).await;
+    shop.apply([route("shop").spec(rules).spec(json!({"target": {"service": "green"}}))]).await;
+    assert_eq!(held.await.unwrap().text(), "green");
+}
+
+#[tokio::test]
+async fn a_wait_that_the_request_timeout_ends_is_counted_as_a_timeout() {
+    let shop = Shop::with_route(&[], json!({"timeouts": {"request": "50ms"}})).await;
+    assert_own_reply(&shop.visit("/").await, 504);
+    let metrics = shop.metrics().await;
+    let waits = |outcome| metrics.count("interceptor_cold_start_duration_seconds_count", &[("outcome", outcome)]);
+    assert_eq!((waits("timeout"), waits("cancelled")), (1, 0));
+}
+
+#[tokio::test]
+async fn a_placeholder_may_have_4096_headers_and_no_more() {
+    let with_headers = |count: usize| {
+        let headers: serde_json::Map<_, _> = (0..count).map(|number| (format!("h{number}"), json!(""))).collect();
+        json!({"coldStart": {"placeholder": {"response": {"statusCode": 200, "headers": headers}}}})
+    };
+    let shop =
+        Shop::with_objects([route("most").spec(with_headers(4096)), route("over").spec(with_headers(4097))]).await;
+    let metrics = shop.metrics().await;
+    let invalid = |name| metrics.count("wakegate_object_problems", &[("object_name", name), ("reason", "Invalid")]);
+    assert_eq!((invalid("most"), invalid("over")), (0, 1));
+    assert_own_reply(&shop.get("over.test", "/").await, 503);
+}
+
+#[tokio::test]
 async fn a_queue_keeps_its_order_while_its_only_pod_is_not_listening_yet() {
     let address = pod_address();
     let policy = route_policy("shop").spec(json!({"limits": {"perPod": 1}}));

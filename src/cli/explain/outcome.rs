@@ -1,7 +1,7 @@
 //! What the proxy would do with a request, in the order in which it decides.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -109,8 +109,8 @@ fn refusal(access: &Access, request: &Request, notes: &mut Vec<String>) -> Optio
     if access.closed {
         return Some("403: the route is closed, because its access rules cannot be enforced");
     }
-    match (&access.allow, request.client.as_ref().map(IpAddr::to_canonical)) {
-        (Some(allowed), Some(client)) if !allowed.iter().any(|network| network.contains(&client)) => {
+    match (&access.allow, request.client) {
+        (_, Some(client)) if !access.allows(client) => {
             return Some("403: the client is outside allowCIDRs");
         }
         (Some(allowed), None) => notes.push(format!("clients outside {} get 403; give --client to see", list(allowed))),
@@ -160,8 +160,7 @@ fn cold(route: &Route, backend: &Backend) -> String {
 }
 
 fn cache_note(route: &Route, request: &Request, path: &[u8]) -> Option<String> {
-    let matching = route.policy.as_ref()?.cache.as_ref()?.rules.iter().filter(|rule| rule.path.matches(path));
-    let never = matching.max_by_key(|rule| (rule.path.to_string().len(), rule.never)).is_some_and(|rule| rule.never);
+    let never = route.policy.as_ref()?.cache.as_ref()?.rule_for(path).is_some_and(|rule| rule.never);
     let is_read = matches!(request.method, Method::GET | Method::HEAD);
     (is_read && !never).then(|| "a fresh copy in the cache is served instead, and wakes nothing".into())
 }

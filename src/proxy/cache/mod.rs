@@ -28,7 +28,8 @@ use http_body_util::BodyExt;
 pub use entry::Stored;
 pub use ticket::Ticket;
 
-use crate::routing::{CachePolicy, CacheRule, Route};
+use crate::net::BoxError;
+use crate::routing::{CachePolicy, Route};
 use budget::Budget;
 use directives::{Directives, members};
 use fetch::Fetch;
@@ -37,8 +38,6 @@ use key::Key;
 use metrics::METRICS;
 use store::Store;
 use ticket::Invalidation;
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -99,7 +98,7 @@ impl Cache {
             };
             return Lookup::Miss(Ticket::invalidating(invalidation));
         }
-        let rule = rule_for(policy, context.path);
+        let rule = policy.rule_for(context.path);
         if rule.is_some_and(|rule| rule.never) || context.has_body || !is_plain_read(request) {
             return Lookup::Miss(Ticket::bypassing());
         }
@@ -170,12 +169,6 @@ fn site(context: &Context<'_>) -> Key {
 
 fn url(site: &Key, target: &str) -> Key {
     key::of([site, target.as_bytes()])
-}
-
-/// The rule with the longest prefix.
-fn rule_for<'a>(policy: &'a CachePolicy, path: &[u8]) -> Option<&'a CacheRule> {
-    let rank = |rule: &CacheRule| (rule.path.to_string().len(), rule.never);
-    policy.rules.iter().filter(|rule| rule.path.matches(path)).max_by(|one, other| rank(one).cmp(&rank(other)))
 }
 
 /// A GET or HEAD that the backend would see just as the cache does.

@@ -3,6 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Weak};
 
+use smallvec::SmallVec;
+
 use crate::source::key::{Key, Kind};
 use crate::source::maps::Map;
 use crate::source::model::{Object, Port, ServicePort};
@@ -76,12 +78,16 @@ fn endpoints(store: &Store, key: &Key, port: &Port, backend: &Backend) -> Endpoi
     let preferred = service.is_some_and(|service| service.prefers_ipv6);
     let has_preferred = store.slices(key).flat_map(|slice| &slice.ready).any(|address| address.is_ipv6() == preferred);
     let in_family = |address: &&IpAddr| !has_preferred || address.is_ipv6() == preferred;
+    let mut addresses = SmallVec::<[&IpAddr; 8]>::new();
     for slice in store.slices(key) {
         let ready = slice.ready.iter().filter(in_family);
-        endpoints.ready += ready.clone().count();
+        addresses.extend(ready.clone());
         if let Some(port) = slice.ports.iter().find(|port| Some(&port.name) == name) {
             endpoints.pods.extend(ready.map(|address| SocketAddr::new(*address, port.number)));
         }
     }
-    endpoints
+    // So must a pod that is moving from one slice to another.
+    addresses.sort_unstable();
+    addresses.dedup();
+    Endpoints { ready: addresses.len(), ..endpoints }
 }

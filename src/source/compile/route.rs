@@ -109,10 +109,9 @@ impl Builder<'_> {
         self.rare.hosts.shrink_to_fit();
         let id = route_id(RouteKind::Ingress, key);
         let routes = given.backends.iter().map(|(target, rules)| {
-            // No object's name has a colon, so these keys cannot meet a route's.
             let counts = target.as_ref().map_or_else(
                 || Arc::clone(self.counts.unmatched()),
-                |target| self.counts.counts(&format!("{}/service:{}", key.namespace(), target.service.name())),
+                |target| self.counts.counts(&crate::counts::service_key(key.namespace(), target.service.name())),
             );
             Route::new(
                 id.clone(),

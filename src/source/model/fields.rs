@@ -1,5 +1,6 @@
 //! Values that several kinds share. Each error begins with the field at fault.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -72,14 +73,20 @@ pub enum Body {
     ConfigMap(Key, Option<Box<str>>),
 }
 
+/// So few leave a header map room for wakegate's own, whatever their names hash to. A full one panics.
+const MOST_HEADERS: usize = 4096;
+
 impl Reply {
     pub(super) fn new(field: &str, owner: &Key, given: StaticResponse, default: StatusCode) -> Result<Self, String> {
         let mut headers = HeaderMap::new();
+        let at = |cause| format!("{field}.headers: {cause}");
+        if let Some(count) = given.headers.as_ref().map(BTreeMap::len).filter(|count| *count > MOST_HEADERS) {
+            return Err(at(format!("expected at most {MOST_HEADERS}, found {count}")));
+        }
         for (name, value) in given.headers.iter().flatten() {
-            let at = |cause| format!("{field}.headers: {cause}");
             let header = HeaderMatch::parse(name, Some(value)).map_err(at)?;
             if let Some(value) = header.value {
-                headers.try_append(header.name, value).map_err(|_| at("too many headers".into()))?;
+                headers.append(header.name, value);
             }
         }
         let body = match (given.body, given.body_from_config_map) {

@@ -44,7 +44,6 @@ pub struct Replicas(pub Vec<Endpoint>);
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
-    pub serving: bool,
     pub terminating: bool,
     /// The same for both addresses of a dual-stack pod.
     pub pod: Option<Box<str>>,
@@ -98,7 +97,6 @@ impl Replicas {
             Endpoint {
                 address,
                 ready: endpoint.is_ready(),
-                serving: conditions.serving.unwrap_or(endpoint.is_ready()),
                 terminating: conditions.terminating.unwrap_or(false),
                 pod: endpoint.target_ref.as_ref().and_then(|target| target.name.clone()),
                 ports: Arc::clone(&ports),
@@ -149,7 +147,6 @@ struct WireEndpoint {
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Conditions {
     ready: Option<bool>,
-    serving: Option<bool>,
     terminating: Option<bool>,
 }
 
