@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use prometheus::{IntCounter, IntGauge};
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
+use super::backlog::Backlog;
 use super::server::{Handler, Shared};
 use super::{Listener, Memory, Reservation, Socket, connection, shortcut, socket, tls};
 
@@ -72,17 +73,16 @@ pub(super) fn start<H: Handler>(
     LazyLock::force(&OPEN);
     LazyLock::force(&FAILURES);
     LazyLock::force(&shortcut::SPLICED);
-    listener.socket.set_nonblocking(true)?;
     socket::tune(&SockRef::from(&listener.socket))?;
     let runtime = &shared.workers[0].runtime;
     let _entered = runtime.enter();
-    let socket = TcpListener::from_std(listener.socket)?;
-    let acceptor = Acceptor { socket, tls: listener.tls, shared: Arc::clone(shared), handler: Arc::clone(handler) };
+    let backlog = Backlog::of(listener.socket)?;
+    let acceptor = Acceptor { backlog, tls: listener.tls, shared: Arc::clone(shared), handler: Arc::clone(handler) };
     Ok(runtime.spawn(acceptor.run()))
 }
 
 struct Acceptor<H> {
-    socket: TcpListener,
+    backlog: Backlog,
     tls: Option<tls::Acceptor>,
     shared: Arc<Shared>,
     handler: Arc<H>,
@@ -95,13 +95,13 @@ impl<H: Handler> Acceptor<H> {
         loop {
             let accepted = tokio::select! {
                 biased;
-                accepted = self.socket.accept() => accepted,
+                accepted = self.backlog.next() => accepted,
                 () = &mut drain => break,
             };
             match accepted {
                 Ok((socket, address)) => {
                     is_failing = false;
-                    self.hand_over(socket, address.ip()).await;
+                    self.hand_over(socket, address).await;
                 }
                 Err(error) => {
                     FAILURES.inc();
@@ -116,16 +116,12 @@ impl<H: Handler> Acceptor<H> {
             }
         }
         // Closing the listener would reset whatever the kernel has already accepted.
-        let listener = SockRef::from(&self.socket);
-        for (socket, address) in std::iter::from_fn(|| listener.accept().ok()).take(MAX_BACKLOG) {
-            let socket = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into()));
-            if let (Ok(socket), Some(address)) = (socket, address.as_socket()) {
-                self.hand_over(socket, address.ip()).await;
-            }
+        for (socket, address) in std::iter::from_fn(|| self.backlog.take().ok()).take(MAX_BACKLOG) {
+            self.hand_over(socket, address).await;
         }
     }
 
-    async fn hand_over(&self, socket: TcpStream, address: IpAddr) {
+    async fn hand_over(&self, socket: std::net::TcpStream, address: IpAddr) {
         let seat = loop {
             match Seat::take(&self.shared, self.tls.is_some()) {
                 Some(seat) => break seat,
@@ -133,17 +129,14 @@ impl<H: Handler> Acceptor<H> {
             }
         };
         let runtime = &self.shared.workers[seat.worker].runtime;
-        let socket = if seat.worker == 0 {
-            Ok(socket)
-        } else {
-            // Its events must come from the event loop of the worker that serves it.
-            let _entered = runtime.enter();
-            socket.into_std().and_then(TcpStream::from_std)
-        };
-        if let Ok(socket) = socket.map(Socket::from_client) {
-            let (tls, handler) = (self.tls.clone(), Arc::clone(&self.handler));
-            // Boxed, as tokio would otherwise copy the whole future several times.
-            runtime.spawn(Box::pin(connection::serve(socket, address.to_canonical(), tls, seat, handler)));
+        // Its events must come from the event loop of the worker that serves it.
+        let _entered = (seat.worker != 0).then(|| runtime.enter());
+        match TcpStream::from_std(socket).map(Socket::from_client) {
+            Ok(socket) => {
+                let (tls, handler) = (self.tls.clone(), Arc::clone(&self.handler));
+                runtime.spawn(connection::serve(socket, address, tls, seat, handler));
+            }
+            Err(_) => FAILURES.inc(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Listeners, workers, client connections, TLS and drain.
 
 mod accept;
+mod backlog;
 mod capacity;
 mod client;
 mod connection;
