@@ -8,7 +8,7 @@ use tokio::time::advance;
 use super::*;
 use crate::{
     counts::Registry,
-    routing::{PathPattern, RouteId, RouteKind},
+    routing::{CacheRule, PathPattern, RouteId, RouteKind},
     upstream::{Backend, Endpoints},
 };
 
