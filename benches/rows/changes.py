@@ -16,6 +16,7 @@ from harness.system import Failure, wait_for
 from harness.wire import Client, milliseconds, receive_stamped, request, stamp_arrivals
 
 _EVENTS = 100
+_ROUNDS = 21
 
 
 def wake(lab: Lab) -> Result:
@@ -51,8 +52,8 @@ def scale(lab: Lab) -> Result:
         "large routes": large.route_change,
     }
     # First, as a start would also be sent every change so far.
-    cost = interleave(lab.rounds(7), {"middle start": middle.start, "large start": large.start})
-    cost |= interleave(lab.rounds(7), turns)
+    cost = interleave(lab.rounds(_ROUNDS), {"middle start": middle.start, "large start": large.start})
+    cost |= interleave(lab.rounds(_ROUNDS), turns)
     label, tenfold = f"{large.count:,} routes", at_most(10)
     figures = [
         Figure(f"{label}: peak memory, against {middle.count:,}", large.memory / middle.memory, "x", tenfold),

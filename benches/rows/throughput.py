@@ -2,7 +2,7 @@
 
 import http.client
 import ssl
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from statistics import median
@@ -30,13 +30,15 @@ from harness.work import (
 )
 
 OTHER_BUILD = "the other build"
-#: Several rows are within a few percent of their peer, and one round can be off by a tenth.
+#: One round can be off by a tenth.
 ROUNDS = 25
+#: For the rows that are within a few percent of their target.
+_CLOSE_ROUNDS = 75
 _EITHER = ("nginx", "HAProxy")
 
 
 def small(lab: Lab) -> Result:
-    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"])
+    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"], _CLOSE_ROUNDS)
 
 
 def download(lab: Lab) -> Result:
@@ -48,7 +50,7 @@ def upload(lab: Lab) -> Result:
 
 
 def http2(lab: Lab) -> Result:
-    return _compare(lab, "HTTP/2 in", HTTP2, at_least(1.0, 1.15), _EITHER)
+    return _compare(lab, "HTTP/2 in", HTTP2, at_least(1.0, 1.15), _EITHER, _CLOSE_ROUNDS)
 
 
 def grpc(lab: Lab) -> Result:
@@ -60,7 +62,7 @@ def tls(lab: Lab) -> Result:
 
 
 def connect(lab: Lab) -> Result:
-    return _compare(lab, "A new connection per request", NEW_CONNECTIONS, at_least(1.0, 1.15), _EITHER)
+    return _compare(lab, "A new connection per request", NEW_CONNECTIONS, at_least(1.0, 1.15), _EITHER, _CLOSE_ROUNDS)
 
 
 def routes(lab: Lab) -> Result:
@@ -72,7 +74,8 @@ def routes(lab: Lab) -> Result:
         cluster = Replay(lab, [*app, *(objects.route(objects.app_name(number), first) for number in range(hosts))])
         servers[name] = wakegate.interceptor(lab, cluster.kubeconfig)
         turns[name] = partial(load.wrk, servers[name], SMALL, hosts=hosts)
-    return _first_to_second(lab, f"{count:,} routes and hosts, against one", at_least(0.95), servers, turns)
+    slices = interleave(lab.rounds(_CLOSE_ROUNDS), turns)
+    return _first_to_second(f"{count:,} routes and hosts, against one", at_least(0.95), servers, slices)
 
 
 def workers(lab: Lab) -> Result:
@@ -89,16 +92,16 @@ def workers(lab: Lab) -> Result:
     if sum(shares) != CONNECTIONS:
         raise Failure(f"found {shares} of {CONNECTIONS} connections in the workers")
     turns = {name: partial(load.wrk, server, SMALL) for name, server in servers.items()}
-    result = _first_to_second(lab, "Two workers, against one", at_least(0.9, 1.0), servers, turns)
+    slices = interleave(lab.rounds(ROUNDS), turns)
+    result = _first_to_second("Two workers, against one", at_least(0.9, 1.0), servers, slices)
     busier = 100 * max(shares) / CONNECTIONS
     result.figures.append(Figure("Two workers: the busier one's share of connections", busier, "%", at_most(55)))
     return result
 
 
 def _first_to_second(
-    lab: Lab, label: str, target: Target, servers: Mapping[str, Server], turns: Mapping[str, Callable[[], Slice]]
+    label: str, target: Target, servers: Mapping[str, Server], slices: Mapping[str, Sequence[Slice]]
 ) -> Result:
-    slices = interleave(lab.rounds(ROUNDS), turns)
     figure = median_of(label, ratios(*map(efficiency, slices.values())), "x", target)
     return Result([figure], [describe(name, server, slices[name]) for name, server in servers.items()])
 
@@ -116,13 +119,13 @@ def describe(name: str, server: Server, slices: Sequence[Slice]) -> str:
     )
 
 
-def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str]) -> Result:
+def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str], rounds: int = ROUNDS) -> Result:
     pod = peers.grpc_backend(lab) if work.protocol is Protocol.GRPC else peers.backend(lab)
     servers = _contenders(lab, work, pod)
     for name, server in servers.items():
         _check_forwarding(lab, name, server, work)
     turns = {name: partial(load.closed_loop, lab, server, work) for name, server in servers.items()}
-    slices = interleave(lab.rounds(ROUNDS), turns)
+    slices = interleave(lab.rounds(rounds), turns)
 
     rival = OTHER_BUILD if lab.settings.against else max(rivals, key=lambda name: median(efficiency(slices[name])))
     pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices[rival]))
