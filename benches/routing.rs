@@ -6,6 +6,7 @@
 mod product {
     pub mod counts;
     pub mod net;
+    pub mod prefetch;
     pub mod routing;
     pub mod upstream;
 }
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use http::HeaderMap;
-use product::{counts, net, routing, upstream};
+use product::{counts, net, prefetch, routing, upstream};
 use routing::{HostPattern, PathPattern, Route, RouteId, RouteKind, Rule, Table};
 
 fn host(index: usize) -> String {

@@ -11,6 +11,7 @@ mod counts;
 pub mod fuzzing;
 mod net;
 mod operator;
+mod prefetch;
 mod proxy;
 mod routing;
 mod scaler;

@@ -139,13 +139,6 @@ impl RouteCounts {
         }
     }
 
-    /// Reads what a request is about to write. With many routes that is out of the processor's cache. Plain reads
-    /// wait for memory together, and with a read of the route that follows; each atomic write would wait by itself.
-    pub fn warm(self: &Arc<Self>) {
-        std::hint::black_box((Arc::strong_count(self), self.in_flight(), self.traffic.is_locked()));
-        self.series.warm();
-    }
-
     /// Counts a request until the guard drops. `client` is asked at most once a second.
     pub fn begin<'a>(
         self: &Arc<Self>,

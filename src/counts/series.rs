@@ -105,10 +105,6 @@ impl SeriesList {
         }
     }
 
-    pub(super) fn warm(&self) {
-        std::hint::black_box(self.0.get().map(|node| (node.labels, node.durations.buckets[0].load(Relaxed))));
-    }
-
     fn nodes(&self) -> impl Iterator<Item = &Node> {
         std::iter::successors(self.0.get(), |node| node.next.get().map(AsRef::as_ref))
     }

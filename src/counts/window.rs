@@ -70,6 +70,8 @@ impl Bucket {
 pub struct Window {
     spec: WindowSpec,
     buckets: VecDeque<Bucket>,
+    /// The last of the buckets, kept in place between requests. [`Self::expire`] puts it back, before any reading.
+    filling: Option<Bucket>,
     newest_opened: u64,
     sum: u64,
     /// When traffic began after the window was last empty.
@@ -97,11 +99,12 @@ impl Window {
         if requests == 0 {
             return;
         }
+        self.filling = self.filling.or_else(|| self.buckets.pop_back());
         // Another worker may have read the clock later and still got here first.
-        let now = self.buckets.back().map_or(now.0, |newest| now.0.max(newest.last));
+        let now = self.filling.map_or(now.0, |newest| now.0.max(newest.last));
         let age = now.saturating_sub(self.newest_opened);
         if age < self.spec.bucket
-            && let Some(newest) = self.buckets.back_mut()
+            && let Some(newest) = &mut self.filling
             && let Some(count) = newest.count.checked_add(requests)
         {
             *newest = Bucket { last: now, span_micros: u32::try_from(age / 1000).unwrap_or(u32::MAX), count };
@@ -111,7 +114,7 @@ impl Window {
                 self.resumed = now;
             }
             self.newest_opened = now;
-            self.buckets.push_back(Bucket { last: now, span_micros: 0, count: requests });
+            self.filling = Some(Bucket { last: now, span_micros: 0, count: requests });
         }
         self.sum += u64::from(requests);
     }
@@ -188,6 +191,7 @@ impl Window {
     }
 
     fn expire(&mut self, now: u64) {
+        self.buckets.extend(self.filling.take());
         let start = now.saturating_sub(self.spec.length);
         while let Some(expired) = self.buckets.pop_front_if(|oldest| oldest.last <= start) {
             self.sum -= u64::from(expired.count);

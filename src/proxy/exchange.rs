@@ -16,6 +16,7 @@ use super::headers::Survey;
 use super::{Defaults, Session, origin};
 use crate::counts::{InFlight, Moment, RouteCounts};
 use crate::net::{OpenRequest, Reservation};
+use crate::prefetch::prefetch_shared;
 use crate::routing::{Route, Timeouts, normalize_host};
 use crate::telemetry::log;
 use crate::telemetry::trace::RequestSpan;
@@ -65,6 +66,10 @@ struct Logged {
 
 impl Exchange {
     pub(super) fn begin(session: &Arc<Session>, request: Request<Incoming>) -> Box<Self> {
+        session.options().table.load().prefetch(|| match request.uri().authority() {
+            Some(authority) => Some(authority.as_str().as_bytes()),
+            None => request.headers().get(HOST).map(HeaderValue::as_bytes),
+        });
         let span = session.options().tracer.as_ref().map(|tracer| tracer.start(&request));
         let (head, body) = request.into_parts();
         let mut exchange = Self::internal(session, head);
@@ -129,9 +134,9 @@ impl Exchange {
         self.in_flight = Some(route.counts.begin(self.began, awake, client));
     }
 
-    /// See [`RouteCounts::warm`].
-    pub(super) fn warm_counts(&self) {
-        self.counts.iter().for_each(RouteCounts::warm);
+    /// For the record that it makes as it drops.
+    pub(super) fn prefetch_counts(&self) {
+        self.counts.iter().for_each(prefetch_shared);
     }
 
     /// Sending it twice does no harm, and nothing of it is used up by the first time.

@@ -62,7 +62,7 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
         };
         let pause = match attempt(exchange, hold, hold.target, lease, &mut tries).await? {
             Attempt::Response(response) => {
-                exchange.warm_counts();
+                exchange.prefetch_counts();
                 let pause = retry::pause(exchange, hold, response.status(), tries.responses);
                 let Some((pause, spare)) = pause.zip(tries.spare.take()) else {
                     return Ok(Outcome::Forwarded(response));

@@ -10,13 +10,18 @@ use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 
 use super::trie::Node;
+use crate::prefetch::prefetch;
 
 const SHARDS: usize = 256;
+/// About 100 KiB of slots.
+const FEW_HOSTS: usize = 512;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Hosts {
     /// Empty until the first host comes.
     shards: Vec<Shard>,
+    /// Over all shards.
+    taken: usize,
     hasher: RandomState,
 }
 
@@ -37,7 +42,7 @@ struct Slot {
 
 impl Hosts {
     /// The host's shard, and its hash there.
-    fn locate(&self, host: &str) -> (usize, usize) {
+    fn locate(&self, host: &[u8]) -> (usize, usize) {
         let [shard, a, b, c, ..] = self.hasher.hash_one(host).to_le_bytes();
         (usize::from(shard) % SHARDS, u32::from_le_bytes([a, b, c, 0]) as usize)
     }
@@ -46,22 +51,41 @@ impl Hosts {
         self.shards.is_empty()
     }
 
-    pub(super) fn get(&self, host: &str) -> Option<&Node> {
+    pub(super) fn stays_in_cache(&self) -> bool {
+        self.taken <= FEW_HOSTS
+    }
+
+    /// Most hosts lie in the slot that their hash names, or the next.
+    pub(super) fn prefetch(&self, host: &[u8]) {
         let (shard, hash) = self.locate(host);
+        if let Some(Shard { slots, .. }) = self.shards.get(shard)
+            && let Some(first) = hash.checked_rem(slots.len())
+        {
+            slots[first..].iter().take(2).for_each(prefetch);
+        }
+    }
+
+    pub(super) fn get(&self, host: &str) -> Option<&Node> {
+        let (shard, hash) = self.locate(host.as_bytes());
         let slots = &self.shards.get(shard)?.slots;
         slots[place(slots, hash, host.as_bytes())?].as_ref().map(|slot| &slot.node)
     }
 
     pub(super) fn edit(&mut self, host: &str, edit: impl FnOnce(&mut Node)) {
         self.shards.resize_with(SHARDS, Shard::default);
-        let (shard, hash) = self.locate(host);
+        let (shard, hash) = self.locate(host.as_bytes());
         let shard = &mut self.shards[shard];
         if shard.taken >= shard.slots.len() / 4 * 3 {
+            self.taken -= shard.taken;
             shard.make_room();
+            self.taken += shard.taken;
         }
         let slots = Arc::make_mut(&mut shard.slots);
         let Some(place) = place(slots, hash, host.as_bytes()) else { return };
-        shard.taken += usize::from(slots[place].is_none());
+        if slots[place].is_none() {
+            shard.taken += 1;
+            self.taken += 1;
+        }
         edit(
             &mut slots[place]
                 .get_or_insert_with(|| Slot { hash, host: host.as_bytes().into(), node: Node::default() })
@@ -108,5 +132,6 @@ mod tests {
             hosts.edit(&number.to_string(), |_| {});
         }
         assert!(hosts.nodes().count() <= 3 * SHARDS);
+        assert_eq!(hosts.taken, hosts.nodes().count());
     }
 }

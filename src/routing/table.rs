@@ -9,6 +9,7 @@ use super::hosts::Hosts;
 use super::path::readings;
 use super::trie::{Entry, Node};
 use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route};
+use crate::prefetch::prefetch_shared;
 
 /// A persistent trie. A clone is cheap, and no edit of one table shows in another.
 #[derive(Clone, Debug, Default)]
@@ -65,6 +66,15 @@ impl Table {
         }
     }
 
+    /// Makes a coming [`Self::find`] quicker, if the host is spelled as it will be there.
+    pub fn prefetch<'h>(&self, host: impl FnOnce() -> Option<&'h [u8]>) {
+        if !self.exact.stays_in_cache()
+            && let Some(host) = host()
+        {
+            self.exact.prefetch(host);
+        }
+    }
+
     /// `host` is normalized; `path` is as the client sent it, without the query.
     pub fn find<'t, 'p>(
         &'t self,
@@ -75,7 +85,8 @@ impl Table {
         let select = |path: &[u8]| {
             let entry =
                 self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
-            entry.counts.warm();
+            prefetch_shared(&entry.route);
+            prefetch_shared(&entry.counts);
             let mut statics = entry.route.static_routes.iter();
             Some((entry, statics.position(|one| one.rules.iter().any(|rule| rule.matches(host, path, headers)))))
         };
