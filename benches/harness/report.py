@@ -74,7 +74,11 @@ def _with_unit(number: str, unit: str) -> str:
 
 
 def measured(figure: Figure) -> str:
-    return f"{_with_unit(_number(figure.value, figure.unit), figure.unit)} {figure.peer or ''}".strip()
+    number, target = _number(figure.value, figure.unit), figure.target
+    # A narrow miss must not be rounded onto its target.
+    if target and figure.is_short and number == _number(target.must, figure.unit):
+        number = f"{figure.value:.3f}"
+    return f"{_with_unit(number, figure.unit)} {figure.peer or ''}".strip()
 
 
 def cells(row: str, figure: Figure) -> list[str]:
