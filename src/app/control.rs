@@ -14,7 +14,7 @@ pub fn start(
     outputs: Outputs,
     health: Health,
     tls: Tls,
-) -> std::io::Result<impl Future<Output = Box<dyn std::error::Error + Send + Sync>>> {
+) -> std::io::Result<impl Future<Output = crate::net::BoxError>> {
     let (sender, ended) = oneshot::channel();
     std::thread::Builder::new().name("control".into()).spawn(move || {
         let _ = sender.send(block_on(async {

@@ -15,4 +15,4 @@ pub use process::{Signals, block_on, raise_open_file_limit};
 pub use selection::Selection;
 
 /// What ends a command: its text is the process's last line.
-pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Result<T = ()> = std::result::Result<T, crate::net::BoxError>;

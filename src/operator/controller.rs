@@ -8,11 +8,11 @@ use futures_util::stream::{self, FuturesUnordered};
 
 use super::client::{Client, Error};
 use super::events::Recorder;
-use super::known::{Arrival, Case, Id, Known};
+use super::known::{Arrival, Case, Known};
 use super::route::Context;
 use super::status::Schema;
 use super::{Options, addresses, metrics};
-use crate::source::{self, Health, Origin, Reviewer, Seen};
+use crate::source::{self, Health, Id, Origin, Reviewer, Seen};
 
 /// Each job makes one call at a time, so this bounds the load on the API server.
 const JOBS: usize = 8;

@@ -8,9 +8,7 @@ use super::queue::{Cause, Queue};
 use super::route::{self, Context};
 use super::scaled_object::{Applied, Existing};
 use super::{ingress, metrics};
-use crate::source::{Key, Kind, Reviewer, Seen};
-
-pub type Id = (Kind, Key);
+use crate::source::{Id, Key, Kind, Reviewer, Seen};
 
 pub enum Case {
     Route(route::Case),

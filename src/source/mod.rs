@@ -31,7 +31,7 @@ pub use cluster::connect;
 pub use feed::Seen;
 pub use files::Mistake;
 pub use health::{Check, Health, State};
-pub use key::{Key, Kind};
+pub use key::{Id, Key, Kind};
 pub use model::{Endpoint, Scaling};
 pub use problem::{Class, Diagnosis, Problem};
 pub use publisher::{Outputs, Publisher};
