@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Moment, excerpt};
 
 const KEPT_CLIENTS: usize = 5;
@@ -21,7 +23,8 @@ pub struct FrequentClient {
 
 #[derive(Debug, Default)]
 pub(super) struct Clients {
-    seen: Vec<FrequentClient>,
+    /// The first lies in place, which saves a quiet route a wait for memory.
+    seen: SmallVec<[FrequentClient; 1]>,
     halved: Moment,
 }
 
@@ -36,19 +39,20 @@ impl Clients {
         }
         let user_agent = excerpt(user_agent);
         let score = |client: &FrequentClient| client.seconds + client.inherited;
-        if let Some(known) = self.seen.iter_mut().find(|seen| seen.address == address && seen.user_agent == user_agent)
+        if let Some(known) =
+            self.seen.iter_mut().find(|seen| seen.address == address && *seen.user_agent == *user_agent)
         {
             known.seconds += 1;
         } else if self.seen.len() < KEPT_CLIENTS {
             self.seen.reserve_exact(1);
-            self.seen.push(FrequentClient { address, user_agent, seconds: 1, inherited: 0 });
+            self.seen.push(FrequentClient { address, user_agent: user_agent.into(), seconds: 1, inherited: 0 });
         } else if let Some(weakest) = self.seen.iter_mut().min_by_key(|client| score(client)) {
-            *weakest = FrequentClient { address, user_agent, seconds: 1, inherited: score(weakest) };
+            *weakest = FrequentClient { address, user_agent: user_agent.into(), seconds: 1, inherited: score(weakest) };
         }
     }
 
     pub(super) fn most_frequent_first(&self) -> Vec<FrequentClient> {
-        let mut clients = self.seen.clone();
+        let mut clients = self.seen.to_vec();
         clients.sort_by_key(|client| std::cmp::Reverse(client.seconds));
         clients
     }

@@ -20,6 +20,6 @@ pub use wakes::{Nap, Wake, WakeCause};
 pub use window::{Window, WindowSpec};
 
 /// Request text that is kept in memory: at most 120 bytes of it, as valid UTF-8.
-fn excerpt(text: &[u8]) -> Box<str> {
-    String::from_utf8_lossy(&text[..text.len().min(120)]).into()
+fn excerpt(text: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(&text[..text.len().min(120)])
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use dashmap::DashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use parking_lot::RwLock;
 use tokio::sync::broadcast;
 
 use super::RouteCounts;
@@ -28,10 +30,23 @@ impl Common {
 #[derive(Debug)]
 pub struct Registry {
     common: Arc<Common>,
-    routes: DashMap<Arc<str>, Arc<RouteCounts>>,
-    /// Deleted routes that still have requests in flight.
-    leaving: DashMap<Arc<str>, Arc<RouteCounts>>,
+    /// No request takes this lock: a route holds its counts.
+    routes: RwLock<Routes>,
     unmatched: Arc<RouteCounts>,
+}
+
+/// In the order of their making, so that a pass over all of them walks memory from front to back.
+#[derive(Debug, Default)]
+struct Routes {
+    current: IndexMap<Arc<str>, Arc<RouteCounts>, RandomState>,
+    /// Deleted, and with requests still in flight.
+    leaving: IndexMap<Arc<str>, Arc<RouteCounts>, RandomState>,
+}
+
+impl Routes {
+    fn forget_finished(&mut self) {
+        self.leaving.retain(|_, counts| counts.in_flight() > 0);
+    }
 }
 
 impl Registry {
@@ -41,54 +56,49 @@ impl Registry {
         Self {
             unmatched: Arc::new(RouteCounts::new("".into(), Arc::clone(&common))),
             common,
-            routes: DashMap::new(),
-            leaving: DashMap::new(),
+            routes: RwLock::default(),
         }
+    }
+
+    pub fn reserve(&self, routes: usize) {
+        self.routes.write().current.reserve(routes);
     }
 
     /// The counts of `namespace/name`, made if need be.
     pub fn counts(&self, key: &str) -> Arc<RouteCounts> {
-        if let Some(counts) = self.routes.get(key) {
-            return Arc::clone(&counts);
-        }
-        let (key, counts) = self.leaving.remove(key).unwrap_or_else(|| {
-            let key = Arc::<str>::from(key);
-            (Arc::clone(&key), Arc::new(RouteCounts::new(key, Arc::clone(&self.common))))
-        });
-        Arc::clone(&self.routes.entry(key).or_insert(counts))
+        let Routes { current, leaving } = &mut *self.routes.write();
+        Arc::clone(current.entry(key.into()).or_insert_with_key(|key| {
+            let new = || Arc::new(RouteCounts::new(Arc::clone(key), Arc::clone(&self.common)));
+            leaving.swap_remove(key).unwrap_or_else(new)
+        }))
     }
 
     /// Takes a route out of [`Self::all`] now, and out of the metrics once its last request has ended.
     pub fn remove(&self, key: &str) {
-        self.forget_finished();
-        if let Some((key, counts)) = self.routes.remove(key) {
+        let mut routes = self.routes.write();
+        routes.forget_finished();
+        if let Some((key, counts)) = routes.current.swap_remove_entry(key) {
             counts.set_followers(&[]);
             if counts.in_flight() > 0 {
-                self.leaving.insert(key, counts);
+                routes.leaving.insert(key, counts);
             }
         }
     }
 
-    fn forget_finished(&self) {
-        self.leaving.retain(|_, counts| counts.in_flight() > 0);
-    }
-
     pub fn get(&self, key: &str) -> Option<Arc<RouteCounts>> {
-        self.routes.get(key).map(|counts| Arc::clone(&counts))
+        self.routes.read().current.get(key).cloned()
     }
 
     /// Every current route, in no order.
     pub fn all(&self) -> Vec<Arc<RouteCounts>> {
-        self.routes.iter().map(|entry| Arc::clone(&entry)).collect()
+        self.routes.read().current.values().cloned().collect()
     }
 
     /// Everything that has metric series: current routes, leaving ones, and unmatched requests (empty key).
     pub fn measured(&self) -> Vec<Arc<RouteCounts>> {
-        self.forget_finished();
-        let mut measured = self.all();
-        measured.extend(self.leaving.iter().map(|entry| Arc::clone(&entry)));
-        measured.push(Arc::clone(&self.unmatched));
-        measured
+        let mut routes = self.routes.write();
+        routes.forget_finished();
+        routes.current.values().chain(routes.leaving.values()).chain([&self.unmatched]).cloned().collect()
     }
 
     /// Where requests that match no route are recorded.

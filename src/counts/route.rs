@@ -15,6 +15,7 @@ use super::wakes::Wakes;
 use super::{
     FrequentClient, HistogramSnapshot, Moment, Nap, RequestSeries, Wake, WakeCause, WakeOutcome, Window, WindowSpec,
 };
+use crate::prefetch::prefetch;
 
 /// How long a request shows in `Concurrency`, so that a scaler polling every 500 ms cannot miss it.
 const PULSE: Duration = Duration::from_secs(1);
@@ -33,6 +34,8 @@ pub struct RouteCounts {
     common: Arc<Common>,
     in_flight: AtomicU32,
     held: AtomicU32,
+    /// How many routes in the table have these counts.
+    routes: AtomicU32,
     traffic: Mutex<Traffic>,
     series: SeriesList,
     history: OnceLock<Box<History>>,
@@ -93,6 +96,7 @@ impl RouteCounts {
             common,
             in_flight: AtomicU32::new(0),
             held: AtomicU32::new(0),
+            routes: AtomicU32::new(0),
             traffic: Mutex::default(),
             series: SeriesList::default(),
             history: OnceLock::new(),
@@ -106,6 +110,19 @@ impl RouteCounts {
 
     pub fn namespace_and_name(&self) -> (&str, &str) {
         self.key.split_once('/').unwrap_or(("", &self.key))
+    }
+
+    /// A route that has these counts has entered the table.
+    pub fn add_route(&self) {
+        self.routes.fetch_add(1, Relaxed);
+    }
+
+    pub fn remove_route(&self) {
+        self.routes.fetch_sub(1, Relaxed);
+    }
+
+    pub fn has_routes(&self) -> bool {
+        self.routes.load(Relaxed) > 0
     }
 
     pub fn configure(&self, window: WindowSpec, scales_on_rate: bool) {
@@ -149,13 +166,18 @@ impl RouteCounts {
         self.in_flight.fetch_add(1, Relaxed);
         let guard = InFlight(Arc::clone(self));
         let mut traffic = self.traffic.lock();
+        let is_sampled = now >= traffic.last_sampled + SAMPLE_INTERVAL;
+        if is_sampled {
+            // The window is about to wait for its buckets, which are as long unused.
+            prefetch(&self.history().notes);
+        }
         traffic.total += 1;
         traffic.window.record(now, 1);
         let previous = std::mem::replace(&mut traffic.last_began, now);
         if !awake || now >= traffic.last_pulse + PULSE_INTERVAL_WHILE_AWAKE {
             traffic.last_pulse = now;
         }
-        if now >= traffic.last_sampled + SAMPLE_INTERVAL {
+        if is_sampled {
             traffic.last_sampled = now;
             drop(traffic);
             let (address, user_agent) = client();

@@ -37,9 +37,9 @@ impl WakeCause {
     pub fn of(request: &http::request::Parts) -> Self {
         let user_agent = request.headers.get(http::header::USER_AGENT);
         Self {
-            method: excerpt(request.method.as_str().as_bytes()),
-            path: excerpt(request.uri.path().as_bytes()),
-            user_agent: excerpt(user_agent.map_or(&[], http::HeaderValue::as_bytes)),
+            method: excerpt(request.method.as_str().as_bytes()).into(),
+            path: excerpt(request.uri.path().as_bytes()).into(),
+            user_agent: excerpt(user_agent.map_or(&[], http::HeaderValue::as_bytes)).into(),
         }
     }
 }

@@ -71,14 +71,27 @@ impl Hosts {
         slots[place(slots, hash, host.as_bytes())?].as_ref().map(|slot| &slot.node)
     }
 
+    /// Sizes an unused map for about so many hosts, which would otherwise each be moved three times as it grows.
+    pub(super) fn reserve(&mut self, hosts: usize) {
+        if self.is_unused() && hosts > FEW_HOSTS {
+            let slots = || std::iter::repeat_n(None, hosts / SHARDS * 7 / 4).collect();
+            self.shards.resize_with(SHARDS, || Shard { slots: slots(), taken: 0 });
+        }
+    }
+
+    /// Gives back what [`Self::reserve`] took for hosts that did not come.
+    pub(super) fn trim(&mut self) {
+        for shard in self.shards.iter_mut().filter(|shard| shard.slots.len() > 3 * shard.taken + 4) {
+            shard.make_room(&mut self.taken);
+        }
+    }
+
     pub(super) fn edit(&mut self, host: &str, edit: impl FnOnce(&mut Node)) {
         self.shards.resize_with(SHARDS, Shard::default);
         let (shard, hash) = self.locate(host.as_bytes());
         let shard = &mut self.shards[shard];
         if shard.taken >= shard.slots.len() / 4 * 3 {
-            self.taken -= shard.taken;
-            shard.make_room();
-            self.taken += shard.taken;
+            shard.make_room(&mut self.taken);
         }
         let slots = Arc::make_mut(&mut shard.slots);
         let Some(place) = place(slots, hash, host.as_bytes()) else { return };
@@ -99,10 +112,11 @@ impl Hosts {
 }
 
 impl Shard {
-    /// Leaves it half full at most.
-    fn make_room(&mut self) {
+    /// Leaves it just under half full.
+    fn make_room(&mut self, taken_in_all: &mut usize) {
         let taken = Arc::make_mut(&mut self.slots).iter_mut().filter_map(Option::take);
         let live: Vec<_> = taken.filter(|slot| !slot.node.is_empty()).collect();
+        *taken_in_all -= self.taken - live.len();
         self.taken = live.len();
         let mut slots = vec![None; 2 * self.taken + 4];
         for slot in live {
@@ -133,5 +147,15 @@ mod tests {
         }
         assert!(hosts.nodes().count() <= 3 * SHARDS);
         assert_eq!(hosts.taken, hosts.nodes().count());
+    }
+
+    #[test]
+    fn room_for_hosts_that_did_not_come_is_given_back() {
+        let mut hosts = Hosts::default();
+        let slots = |hosts: &Hosts| hosts.shards.iter().map(|shard| shard.slots.len()).sum::<usize>();
+        hosts.reserve(10_000);
+        assert!(slots(&hosts) > 10_000);
+        hosts.trim();
+        assert_eq!(slots(&hosts), 4 * SHARDS);
     }
 }

@@ -8,7 +8,7 @@ use http::HeaderMap;
 use super::hosts::Hosts;
 use super::path::readings;
 use super::trie::{Entry, Node};
-use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route};
+use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route, Rule};
 use crate::prefetch::prefetch_shared;
 
 /// A persistent trie. A clone is cheap, and no edit of one table shows in another.
@@ -33,6 +33,25 @@ pub struct Match<'t, 'p> {
 pub struct AmbiguousPath;
 
 impl Table {
+    /// The same as inserting each, and quicker.
+    pub fn of(routes: &[&Arc<Route>]) -> Self {
+        const LOOKAHEAD: usize = 4;
+        let mut table = Self::default();
+        // Most routes have one exact host of their own.
+        table.exact.reserve(routes.len());
+        for (index, route) in routes.iter().enumerate() {
+            let coming = routes.get(index + LOOKAHEAD).into_iter().flat_map(|route| route.rules.iter());
+            for host in coming.flat_map(Rule::hosts) {
+                if let HostPattern::Exact(name) = host {
+                    table.exact.prefetch(name.as_bytes());
+                }
+            }
+            table.insert(route);
+        }
+        table.exact.trim();
+        table
+    }
+
     pub fn insert(&mut self, route: &Arc<Route>) {
         for (index, rule) in route.rules.iter().enumerate() {
             for host in rule.hosts() {

@@ -66,7 +66,7 @@ impl Publisher {
         if let Some(hosts) = applied.hosts {
             self.outputs.tls.store(Arc::new(hosts));
         }
-        if applied.table_changed || changes.are_first {
+        if applied.table_changed {
             self.outputs.table.store(Arc::new(self.compiler.table.clone()));
             metrics::TABLE_UPDATES.inc();
             metrics::ROUTES.set(self.compiler.routed.try_into().unwrap_or(i64::MAX));

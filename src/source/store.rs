@@ -86,6 +86,10 @@ impl Store {
         self.objects[kind as usize].iter().map(|(key, stored)| (key, &stored.object))
     }
 
+    pub fn count(&self, kind: Kind) -> usize {
+        self.objects[kind as usize].len()
+    }
+
     pub fn begin_epoch(&mut self) -> Epoch {
         self.epoch.0 += 1;
         self.epoch

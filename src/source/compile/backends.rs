@@ -19,6 +19,10 @@ pub struct Backends {
 }
 
 impl Backends {
+    pub fn reserve(&mut self, services: usize) {
+        self.by_service.reserve(services);
+    }
+
     pub fn get(&mut self, store: &Store, ServicePort { service, port }: &ServicePort) -> Arc<Backend> {
         let known = self.by_service.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
         if let Some(backend) =

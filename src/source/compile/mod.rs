@@ -22,7 +22,7 @@ use super::key::{Id, Key, Kind};
 use super::maps::{Map, Set};
 use super::problem::Problem;
 use super::store::{Changes, Store};
-use crate::counts::Registry;
+use crate::counts::{Registry, RouteCounts};
 use crate::net::tls::{Hosts, Identity};
 use crate::routing::{HostPattern, Route, RouteKind, Table};
 
@@ -50,6 +50,11 @@ impl Node {
     fn problems(&self) -> &[Problem] {
         self.rare.as_ref().map_or(&[], |rare| &rare.problems)
     }
+
+    /// Its part of [`Compiler::readers`].
+    fn readings(&self, id: &Id) -> impl Iterator<Item = (Id, Id)> {
+        self.reads.iter().map(|read| (read.clone(), id.clone()))
+    }
 }
 
 /// The outcome of [`Compiler::apply`].
@@ -65,13 +70,11 @@ pub struct Applied {
 pub struct Compiler {
     pub table: Table,
     counts: Arc<Registry>,
-    /// Also report objects whose shadowing a change may have altered.
+    /// Also report objects whose shadowing a change may have altered, which at first is all of them.
     tracks_rivals: bool,
     nodes: Map<Id, Node>,
     /// Pairs of an object that was read and one that read it.
     readers: BTreeSet<(Id, Id)>,
-    /// How many routes use each key of the counts.
-    counted: Map<Arc<str>, u32>,
     backends: Backends,
     hosts: HostClaims,
     pub wake: WakeGraph,
@@ -87,7 +90,6 @@ impl Compiler {
             tracks_rivals,
             nodes: Map::default(),
             readers: BTreeSet::new(),
-            counted: Map::default(),
             backends: Backends::default(),
             hosts: HostClaims::default(),
             wake: WakeGraph::default(),
@@ -96,6 +98,9 @@ impl Compiler {
     }
 
     pub fn apply(&mut self, store: &Store, changes: &Changes) -> Applied {
+        if changes.are_first {
+            return self.build_all(store);
+        }
         // First, because requests may be waiting for these.
         for service in &changes.endpoints {
             self.backends.refresh(store, service);
@@ -106,10 +111,6 @@ impl Compiler {
         let find_rivals = self.tracks_rivals && !changes.availability && !self.nodes.is_empty();
         let mut hosts_changed = false;
         let mut released = Vec::new();
-        if changes.are_first {
-            self.nodes.reserve(stale.len());
-            self.counted.reserve(stale.len());
-        }
         for id in &stale {
             // Built before the old one goes, so that backends live on.
             let new = self.build(store, id);
@@ -131,11 +132,8 @@ impl Compiler {
             }
         }
         // Only now, so that counts survive passing from one object to another.
-        for key in released {
-            if self.counted.get(&key) == Some(&0) {
-                self.counted.swap_remove(&key);
-                self.counts.remove(&key);
-            }
+        for counts in released.iter().filter(|counts| !counts.has_routes()) {
+            self.counts.remove(counts.key());
         }
         self.wake.settle(&self.counts);
         if hosts_changed {
@@ -146,12 +144,38 @@ impl Compiler {
         applied
     }
 
+    /// Fills one map at a time. With many routes each is larger than the processor's cache, and filling them
+    /// side by side would make every step a wait for memory.
+    fn build_all(&mut self, store: &Store) -> Applied {
+        let count = COMPILED.into_iter().map(|kind| store.count(kind)).sum();
+        self.counts.reserve(count);
+        self.backends.reserve(count.min(store.count(Kind::Service)));
+        let mut applied = Applied { table_changed: true, ..Applied::default() };
+        let (mut built, mut hosts_changed) = (Vec::with_capacity(count), false);
+        for id in compiled(store) {
+            let node = self.build(store, &id);
+            if self.tracks_rivals || node.as_ref().is_some_and(|node| !node.problems().is_empty()) {
+                applied.touched.insert(id.clone());
+            }
+            if let Some(node) = node {
+                hosts_changed = hosts_changed || self.hosts.concerns(&node);
+                self.enrol(&node);
+                built.push((id, node));
+            }
+        }
+        self.nodes = built.into_iter().collect();
+        self.readers = self.nodes.iter().flat_map(|(id, node)| node.readings(id)).collect();
+        self.table = Table::of(&self.nodes.values().flat_map(|node| &node.routes).collect::<Vec<_>>());
+        self.wake.settle(&self.counts);
+        applied.hosts = hosts_changed.then(|| self.hosts.rebuild(&self.nodes, &mut applied.touched));
+        applied
+    }
+
     /// The objects to build again.
     fn stale(&self, store: &Store, changes: &Changes) -> Set<Id> {
         let mut stale = Set::default();
-        if changes.availability || changes.are_first {
-            stale
-                .extend(COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone()))));
+        if changes.availability {
+            stale.extend(compiled(store));
         }
         for id in &changes.objects {
             let readers = self.readers.range((id.clone(), (Kind::ALL[0], Key::least()))..);
@@ -180,30 +204,38 @@ impl Compiler {
     }
 
     fn link(&mut self, id: &Id, node: &Node) {
-        self.readers.extend(node.reads.iter().map(|read| (read.clone(), id.clone())));
+        self.readers.extend(node.readings(id));
         for route in &node.routes {
             self.table.insert(route);
-            *self.counted.entry(Arc::clone(route.counts.key())).or_default() += 1;
+        }
+        self.enrol(node);
+    }
+
+    fn enrol(&mut self, node: &Node) {
+        for route in &node.routes {
+            route.counts.add_route();
         }
         self.wake.set(node, true);
         self.routed += usize::from(!node.routes.is_empty());
     }
 
-    fn unlink(&mut self, id: &Id, node: &Node, released: &mut Vec<Arc<str>>) {
-        for read in &node.reads {
-            self.readers.remove(&(read.clone(), id.clone()));
+    fn unlink(&mut self, id: &Id, node: &Node, released: &mut Vec<Arc<RouteCounts>>) {
+        for reading in node.readings(id) {
+            self.readers.remove(&reading);
         }
         for route in &node.routes {
             self.table.remove(route);
             self.backends.note_release();
-            if let Some(users) = self.counted.get_mut(route.counts.key()) {
-                *users -= 1;
-                released.push(Arc::clone(route.counts.key()));
-            }
+            route.counts.remove_route();
+            released.push(Arc::clone(&route.counts));
         }
         self.wake.set(node, false);
         self.routed -= usize::from(!node.routes.is_empty());
     }
+}
+
+fn compiled(store: &Store) -> impl Iterator<Item = Id> {
+    COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone())))
 }
 
 /// The object that a route came from.
