@@ -124,6 +124,8 @@ pub(super) fn normalize(exchange: &mut Exchange) -> Result<HeaderValue, Error> {
         };
     };
     let host = HeaderValue::try_from(authority.as_str()).map_err(|_| Error::BadRequest("an invalid host"))?;
+    // `Host` and three forwarding fields are to come, and an HTTP/2 request's map has no room for any.
+    head.headers.reserve(4);
     let replaced = head.headers.insert(HOST, host.clone());
     if head.version == Version::HTTP_2
         && replaced.is_some_and(|other| !other.as_bytes().eq_ignore_ascii_case(host.as_bytes()))
