@@ -14,7 +14,8 @@ fi
 deploy/release/train.sh --check
 
 # Each new connection takes two of hyper's 8 KiB buffers, so a worker keeps up to 1 MiB of them at hand.
-export JEMALLOC_SYS_WITH_MALLOC_CONF=tcache_ncached_max:8192-8192:128,tcache_gc_incr_bytes:4194304
+# HTTP/2 streams come in batches, each stream with a task, a future and header maps of up to 4 KiB.
+export JEMALLOC_SYS_WITH_MALLOC_CONF='tcache_ncached_max:8192-8192:128|256-4096:128,tcache_gc_incr_bytes:4194304'
 
 guided=("-Cprofile-use=$out/profile")
 # Moves the cold parts of hot functions out of the way. It takes lld, which is the default only here.
