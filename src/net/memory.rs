@@ -55,6 +55,11 @@ impl Memory {
         self.reserve_within(bytes, 4)
     }
 
+    /// For what saves only a little, and must not crowd out a luxury.
+    pub(super) fn reserve_trifle(self, bytes: usize) -> Option<Reservation> {
+        self.reserve_within(bytes, 2)
+    }
+
     fn reserve_within(self, bytes: usize, eighths: usize) -> Option<Reservation> {
         let reservation = self.charge(bytes);
         self.0.is_none_or(|budget| budget.used.load(Relaxed) <= budget.limit / 8 * eighths).then_some(reservation)
@@ -123,5 +128,13 @@ mod tests {
         assert!(memory.reserve(1).is_none());
         drop(spare);
         assert!(memory.reserve(200).is_some());
+    }
+
+    #[test]
+    fn trifles_leave_room_for_luxuries() {
+        let memory = Memory::new(Some(400));
+        let _trifle = memory.reserve_trifle(100).unwrap();
+        assert!(memory.reserve_trifle(1).is_none());
+        assert!(memory.reserve_luxury(100).is_some());
     }
 }

@@ -41,6 +41,10 @@ impl Socket {
         &self.wire
     }
 
+    pub(super) fn is_backend(&self) -> bool {
+        self.is_backend
+    }
+
     /// hyper asks several times for each request, and tokio takes a lock each time to note the same waker.
     fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let tcp = &self.wire.tcp;

@@ -17,7 +17,7 @@ use super::{Memory, Reservation, Socket, Wire};
 const NARROW_READ: usize = 8 * 1024;
 const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 192 * 1024;
-/// More than a body makes before its shortcut takes over, after which it needs no large buffer.
+/// More than a body makes before its shortcut takes over.
 const FULL_READS_TO_GO_WIDE: u8 = 3;
 
 #[derive(Debug)]
@@ -89,11 +89,15 @@ impl Stream {
 
     #[cold]
     fn widen(&mut self) {
-        self.full_reads = if self.wire().is_diverted() { 0 } else { self.full_reads.saturating_add(1) };
+        let is_diverted = self.wire().is_diverted();
+        // Fewer and larger stand-ins make an upload a little cheaper. A reply is only slowed by them.
+        let is_reply = matches!(&self.transport, Transport::Plain(socket) if socket.is_backend());
+        self.full_reads = if is_diverted && is_reply { 0 } else { self.full_reads.saturating_add(1) };
         let (limit, granted) = match self.read_limit {
             NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
             MEDIUM_READ if self.full_reads >= FULL_READS_TO_GO_WIDE => {
-                (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ))
+                let reserve = if is_diverted { Memory::reserve_trifle } else { Memory::reserve_luxury };
+                (WIDE_READ, reserve(self.memory, 3 * WIDE_READ))
             }
             _ => return,
         };
