@@ -107,7 +107,7 @@ pub struct CachePolicy {
 impl CachePolicy {
     /// The rule with the longest prefix.
     pub fn rule_for(&self, path: &[u8]) -> Option<&CacheRule> {
-        let rank = |rule: &CacheRule| (rule.path.to_string().len(), rule.never);
+        let rank = |rule: &CacheRule| (rule.path.segments().count(), rule.never);
         self.rules.iter().filter(|rule| rule.path.matches(path)).max_by(|one, other| rank(one).cmp(&rank(other)))
     }
 }
