@@ -43,11 +43,7 @@ fn routes(count: usize) -> Vec<Arc<Route>> {
 }
 
 fn build(routes: &[Arc<Route>]) -> Table {
-    let mut table = Table::default();
-    for route in routes {
-        table.insert(route);
-    }
-    table
+    Table::of(&routes.iter().collect::<Vec<_>>())
 }
 
 fn main() {

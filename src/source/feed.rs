@@ -147,6 +147,7 @@ impl Feed {
             Event::Page(index, updates) => {
                 // The operator's view must agree with what its tap has seen, and it serves no traffic.
                 let keep_back = self.synced && self.decoder.purpose != Purpose::Reviewing;
+                self.store.prefetch(&updates);
                 for update in updates {
                     if !keep_back {
                         self.put(update, tap);

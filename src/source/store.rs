@@ -1,10 +1,10 @@
 //! The latest version of every object, with the indexes that keep a change local.
 
-use indexmap::map::Entry;
+use std::hint::black_box;
 
 use super::index::Index;
 use super::key::{Id, Key, Kind};
-use super::maps::{Map, Set};
+use super::maps::{Bookmark, Map, Set};
 use super::model::{Ingress, IngressClass, Object, Policy, Slice, Update};
 use super::subscription::{Availability, Subscription};
 
@@ -51,6 +51,7 @@ struct Stored {
 pub struct Store {
     /// By kind.
     objects: [Map<Key, Stored>; Kind::ALL.len()],
+    bookmarks: [Bookmark; Kind::ALL.len()],
     epoch: Epoch,
     /// `None` until the subscription has been listed or refused.
     pub subscriptions: Vec<(Subscription, Option<Availability>)>,
@@ -67,6 +68,7 @@ impl Store {
     pub fn new(subscriptions: Vec<Subscription>, ingress_class: Option<&str>) -> Self {
         Self {
             objects: Default::default(),
+            bookmarks: Default::default(),
             epoch: Epoch::default(),
             subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
             ingress_class: ingress_class.map(|name| Key::new("", name)),
@@ -79,7 +81,7 @@ impl Store {
     }
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
-        self.objects[kind as usize].get(key).map(|stored| &stored.object)
+        self.bookmarks[kind as usize].find(&self.objects[kind as usize], key).map(|stored| &stored.object)
     }
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
@@ -157,32 +159,40 @@ impl Store {
         stored.fingerprint == update.fingerprint
     }
 
+    /// Makes putting these quicker. Side by side, the look-ups' waits for memory overlap.
+    pub fn prefetch(&self, updates: &[Update]) {
+        for Update { id: (kind, key), object, .. } in updates {
+            black_box(self.objects[*kind as usize].contains_key(key));
+            if let Object::Slice(slice) = object {
+                black_box(self.slices_by_service.get(&slice.service));
+            }
+        }
+    }
+
     pub fn put(&mut self, update: Update) {
-        let Update { id: (kind, key), mut object, fingerprint, .. } = update;
-        let blank = Stored { object: Object::Ignored, fingerprint, last_seen: self.epoch };
-        // The key that is there stays, as others share its text.
-        let (place, key, former) = match self.objects[kind as usize].entry(key) {
-            Entry::Occupied(mut known) if known.get().fingerprint == fingerprint => {
-                return known.get_mut().last_seen = self.epoch;
-            }
-            Entry::Occupied(mut known) => (known.index(), known.key().clone(), Some(known.insert(blank).object)),
-            Entry::Vacant(vacant) => {
-                let new = vacant.insert_entry(blank);
-                (new.index(), new.key().clone(), None)
-            }
+        let Update { id, mut object, fingerprint, .. } = update;
+        let (kind, last_seen) = (id.0, self.epoch);
+        let Some((place, key, known)) = self.objects[kind as usize].get_full_mut(&id.1) else {
+            self.index(&id, &object, true);
+            self.objects[kind as usize].insert(id.1, Stored { object, fingerprint, last_seen });
+            return;
         };
-        let id = (kind, key);
+        known.last_seen = last_seen;
+        if std::mem::replace(&mut known.fingerprint, fingerprint) == fingerprint {
+            return;
+        }
+        // The key that is there stays, as others share its text.
+        let (id, former) = ((kind, key.clone()), std::mem::replace(&mut known.object, Object::Ignored));
         match (former, &object) {
             // The commonest change, which leaves the indexes as they are.
-            (Some(Object::Slice(former)), Object::Slice(slice)) if former.service == slice.service => {
+            (Object::Slice(former), Object::Slice(slice)) if former.service == slice.service => {
                 self.changes.note_endpoints(&slice.service);
             }
-            (Some(former), _) => {
+            (former, _) => {
                 self.index(&id, &former, false);
                 object.inherit(former);
                 self.index(&id, &object, true);
             }
-            (None, _) => self.index(&id, &object, true),
         }
         self.objects[kind as usize][place].object = object;
     }

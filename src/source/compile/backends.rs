@@ -11,10 +11,12 @@ use crate::source::model::{Object, Port, ServicePort};
 use crate::source::store::Store;
 use crate::upstream::{Backend, Endpoints, ServiceAddress};
 
+type Ports = SmallVec<[(Port, Weak<Backend>); 1]>;
+
 #[derive(Default)]
 pub struct Backends {
     /// Weak, so that a backend is fed for exactly as long as a route or a held request has it.
-    by_service: Map<Key, Vec<(Port, Weak<Backend>)>>,
+    by_service: Map<Key, Ports>,
     releases: usize,
 }
 
@@ -24,7 +26,7 @@ impl Backends {
     }
 
     pub fn get(&mut self, store: &Store, ServicePort { service, port }: &ServicePort) -> Arc<Backend> {
-        let known = self.by_service.entry(service.clone()).or_insert_with(|| Vec::with_capacity(1));
+        let known = self.by_service.entry(service.clone()).or_default();
         if let Some(backend) =
             known.iter().filter(|(known, _)| known == port).find_map(|(_, backend)| backend.upgrade())
         {
