@@ -78,14 +78,14 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
         let requests_before = client.begun();
         if requests_before == 0 && head.starts_with(HTTP2_PREFACE) {
             stream.unread(head);
-            return Box::pin(http2::serve(stream, client, handler.service(client))).await;
+            return Box::pin(converse_in_http2(stream.without_read_limit(), client, handler)).await;
         } else if requests_before == 0 && HTTP2_PREFACE.starts_with(&head) {
             continue;
         }
         stream.unread(head);
         (stream, head) = match http1::serve(stream, client, handler, timer.as_mut()).await {
             http1::End::Quiet { stream, partial_head } => (stream, partial_head),
-            http1::End::Unread(stream) => return Box::pin(linger(stream)).await,
+            http1::End::Unread(stream) => return Box::pin(linger(stream, LINGER)).await,
             http1::End::NoRoomForHead(stream) => return Box::pin(refuse(stream, NO_ROOM_REPLY)).await,
             http1::End::Closed => return,
         };
@@ -94,6 +94,14 @@ async fn converse<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler:
         }
         head_began = (!head.is_empty()).then_some(if client.begun() == requests_before { began } else { quiet_since });
     }
+}
+
+async fn converse_in_http2<H: Handler>(mut stream: Stream, client: &Arc<Client>, handler: &H) {
+    let patience = match http2::serve(&mut stream, client, handler.service(client)).await {
+        http2::End::Orderly => http2::GOAWAY_GRACE,
+        http2::End::Broken => LINGER,
+    };
+    linger(stream, patience).await;
 }
 
 enum Arrival {
@@ -136,12 +144,12 @@ async fn close(mut stream: Stream) {
 
 async fn refuse(mut stream: Stream, reply: &[u8]) {
     let _ = timeout(LINGER, stream.write_all(reply)).await;
-    linger(stream).await;
+    linger(stream, LINGER).await;
 }
 
-/// Closing with bytes unread sends a reset, which can destroy the reply before the client has read it.
-async fn linger(mut stream: Stream) {
-    let _ = timeout(LINGER, async {
+/// Closing with bytes unread sends a reset, which can destroy a reply or a GOAWAY before the client has read it.
+async fn linger(mut stream: Stream, patience: Duration) {
+    let _ = timeout(patience, async {
         let _ = stream.shutdown().await;
         while poll_fn(|cx| poll_piece(&mut stream, cx, <[u8]>::len)).await.is_ok_and(|read| read > 0) {}
     })

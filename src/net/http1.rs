@@ -110,6 +110,9 @@ pub(super) async fn serve<H: Handler>(
     // An upgrade has taken the parts.
     let Some(parts) = connection.into_parts() else { return End::Closed };
     let Tap { mut stream, was_refused, .. } = parts.io.into_inner();
+    // A client that pipelines has not seen the close coming.
+    let may_send_more =
+        client.left_unread.load(Relaxed) || !parts.read_buf.is_empty() || client.seat.shared.is_draining.load(Relaxed);
     match outcome {
         _ if was_refused => End::NoRoomForHead(stream),
         None => {
@@ -119,7 +122,7 @@ pub(super) async fn serve<H: Handler>(
             End::Quiet { stream, partial_head }
         }
         Some(Err(error)) if error.is_parse() => End::Unread(stream),
-        Some(Ok(())) if !was_cut && client.left_unread.load(Relaxed) => End::Unread(stream),
+        Some(Ok(())) if !was_cut && may_send_more => End::Unread(stream),
         Some(result) => {
             if state.is_http10.load(Relaxed) && result.is_err() {
                 wire.reset_on_close();

@@ -21,9 +21,15 @@ const MAX_STREAMS: u32 = 256;
 /// Streams reset by the client before they were accepted. Beyond this it is a flood, and gets a GOAWAY.
 const MAX_EARLY_RESETS: usize = 2 * MAX_STREAMS as usize;
 /// How long after its GOAWAY a connection without requests may take to close.
-const GOAWAY_GRACE: Duration = Duration::from_secs(10);
+pub(super) const GOAWAY_GRACE: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve<S, B>(stream: Stream, client: &Arc<Client>, service: S)
+pub(super) enum End {
+    /// The client may not have read everything yet, and still sends frames as it does.
+    Orderly,
+    Broken,
+}
+
+pub(super) async fn serve<S, B>(stream: &mut Stream, client: &Arc<Client>, service: S) -> End
 where
     S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static> + Clone,
     B: Body<Data = Bytes, Error = BoxError> + Send + 'static,
@@ -41,7 +47,7 @@ where
             // Room for every stream, so that the unread bodies of held requests never stall the others.
             .initial_connection_window_size(MAX_STREAMS * memory.stream_window())
             .serve_connection(
-                TokioIo::new(stream.without_read_limit()),
+                TokioIo::new(stream),
                 // Boxed, as hyper and tokio would otherwise copy the whole future several times.
                 hyper::service::service_fn(move |request| Box::pin(service.clone().call(request)))
             )
@@ -58,14 +64,15 @@ where
             quiet_for(client, or_never(shared.options.idle_timeout)).await;
         }
     }));
+    let end = |result: hyper::Result<()>| if result.is_ok() { End::Orderly } else { End::Broken };
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        result = &mut connection => return end(result),
         _ = idle => connection.as_mut().graceful_shutdown(),
     }
     tokio::select! {
-        _ = connection => {}
-        () = quiet_for(client, GOAWAY_GRACE) => {}
+        result = connection => end(result),
+        () = quiet_for(client, GOAWAY_GRACE) => End::Broken,
     }
 }
 

@@ -265,6 +265,13 @@ impl RawClient {
         }
     }
 
+    pub async fn read_bytes(&mut self, length: usize) -> Vec<u8> {
+        while self.unread.len() < length {
+            assert!(self.fill().await, "closed after {:?}", self.unread);
+        }
+        self.unread.drain(..length).collect()
+    }
+
     pub async fn read_head(&mut self) -> String {
         self.read_until("\r\n\r\n").await
     }

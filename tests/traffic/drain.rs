@@ -1,6 +1,7 @@
 //! What happens to traffic after SIGTERM.
 
 use futures_util::StreamExt;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::shop::{HOST, Shop};
@@ -99,6 +100,42 @@ async fn http2_clients_get_goaway_and_keep_their_open_streams() {
     assert_eq!(refusal.reason(), Some(h2::Reason::NO_ERROR));
     pod.release();
     assert_eq!(soon("the response", response).await.unwrap().status(), 200);
+    assert_eq!(shop.exit().await.code(), Some(0));
+}
+
+/// A reset would fail the client's writes, and discard what the kernel had yet to send to it.
+async fn assert_ends_without_a_reset(mut client: RawClient) {
+    client.read_to_end().await;
+    let more_than_the_kernel_buffers = vec![0; 8 << 20];
+    soon("the late bytes", client.stream.write_all(&more_than_the_kernel_buffers)).await.unwrap();
+}
+
+#[tokio::test]
+async fn frames_that_cross_the_last_goaway_draw_no_reset() {
+    const PING_HEAD: &str = "\0\0\x08\x06\0\0\0\0\0";
+    let shop = Shop::with_env(&[], &[("KEDA_HTTP_DRAIN_TIMEOUT", "0s")]).await;
+    let mut client = RawClient::send(shop.proxy(), "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await;
+    let settings_acknowledged = "\0\0\0\x04\x01\0\0\0\0";
+    client.read_until(settings_acknowledged).await;
+    shop.terminate();
+    client.read_until(PING_HEAD).await;
+    let payload = client.read_bytes(8).await;
+    client.write([&b"\0\0\x08\x06\x01\0\0\0\0"[..], &payload].concat()).await;
+    assert_ends_without_a_reset(client).await;
+    assert_eq!(shop.exit().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn a_request_pipelined_behind_the_last_response_draws_no_reset() {
+    let pod = Pod::start("a");
+    let shop = Shop::with_env(&[pod.address()], &[("KEDA_HTTP_DRAIN_TIMEOUT", "0s")]).await;
+    let mut client = RawClient::send(shop.proxy(), "GET /wait HTTP/1.1\r\nhost: shop.test\r\n\r\n").await;
+    pod.wait_requests(1).await;
+    shop.terminate();
+    wait_listener_closed(&shop).await;
+    pod.release();
+    assert_eq!(client.read_status().await, 200);
+    assert_ends_without_a_reset(client).await;
     assert_eq!(shop.exit().await.code(), Some(0));
 }
 
