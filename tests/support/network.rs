@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,6 +15,9 @@ use super::tools::{Tool, cannot_run};
 
 /// Set only in the copy of a test that runs inside its namespace.
 const INSIDE: &str = "WAKEGATE_TEST_NAMESPACE_HOSTS";
+
+/// Below the ephemeral range, or a listener on port 0 of a pod's address could be given the pod's port.
+const POD_PORTS: Range<u16> = 20_000..30_000;
 
 const SET_UP: &str = r#"ip link set lo up && ip addr add 10.244.0.1/16 dev lo &&
 mount --bind "$WAKEGATE_TEST_NAMESPACE_HOSTS" /etc/hosts && exec "$@""#;
@@ -34,8 +38,9 @@ pub fn pod_address() -> SocketAddr {
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        socket.bind(&any_port.into()).unwrap();
+        let first = fastrand::u16(POD_PORTS);
+        let take = |port| socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()).is_ok();
+        assert!((first..POD_PORTS.end).chain(POD_PORTS).any(take), "no free port for pods");
         socket
     });
     let port = PORT.local_addr().unwrap().as_socket().unwrap().port();
