@@ -14,7 +14,10 @@ use tokio::{
     },
     time::{Interval, MissedTickBehavior},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::reply::{self, Reply};
 use crate::{
@@ -40,6 +43,7 @@ pub struct Feed {
     registry: Arc<Registry>,
     instance: u128,
     room: Arc<Semaphore>,
+    open: TaskTracker,
     closing: CancellationToken,
 }
 
@@ -49,6 +53,7 @@ impl Feed {
             registry,
             instance: fastrand::u128(..),
             room: Arc::new(Semaphore::new(MAX_STREAMS)),
+            open: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
     }
@@ -66,9 +71,10 @@ impl Feed {
     /// Sends the last counts and a goodbye on every stream. Call it once the proxy has drained.
     pub async fn close(&self) {
         self.closing.cancel();
-        let all = self.room.acquire_many(u32::try_from(MAX_STREAMS).unwrap_or(u32::MAX));
+        // New streams are still served: a scaler that is refused polls, and a poll has no goodbye.
+        self.open.close();
         // A scaler that does not read must not hold up the exit.
-        let _ = tokio::time::timeout(wire::HEARTBEAT, all).await;
+        let _ = tokio::time::timeout(wire::HEARTBEAT, self.open.wait()).await;
         // The last chunk may have been taken and not yet written.
         tokio::task::yield_now().await;
     }
@@ -98,6 +104,8 @@ struct Session {
     signals: broadcast::Receiver<Arc<RouteCounts>>,
     ticks: Interval,
     phase: Phase,
+    /// The proxy had drained by then, so the snapshot is final and the exit may not wait for this stream.
+    opened_late: bool,
     /// Has no entry for a route that was never used.
     told: HashMap<Arc<str>, Told>,
     /// Routes that can change without a signal, each with the time at which it was last in use.
@@ -109,6 +117,7 @@ struct Session {
     last_chunk: Moment,
     out: Vec<u8>,
     _permit: OwnedSemaphorePermit,
+    _open: TaskTrackerToken,
 }
 
 impl Session {
@@ -122,6 +131,7 @@ impl Session {
             signals: feed.registry.subscribe(),
             ticks,
             phase: Phase::Snapshot,
+            opened_late: feed.closing.is_cancelled(),
             told: HashMap::new(),
             watched: HashMap::new(),
             backlog: Vec::new(),
@@ -130,6 +140,7 @@ impl Session {
             last_chunk: Moment::now(),
             out: Vec::new(),
             _permit: permit,
+            _open: feed.open.token(),
         };
         session.write(&Line::Hello { version: wire::VERSION, instance: format!("{:032x}", feed.instance) });
         session.begin_full_pass();
@@ -209,16 +220,14 @@ impl Session {
         for key in gone.map(|(key, _)| key).collect::<Vec<_>>() {
             self.write(&Line::Removed { key });
         }
-        match self.phase {
-            Phase::Snapshot => {
-                self.write(&Line::Synced);
-                self.phase = Phase::Changes;
-            }
-            Phase::Farewell => {
-                self.write(&Line::Goodbye);
-                self.phase = Phase::Ended;
-            }
-            Phase::Changes | Phase::Ended => {}
+        if self.phase == Phase::Snapshot {
+            self.write(&Line::Synced);
+            self.phase = Phase::Changes;
+        }
+        // In one chunk with a late `synced`, which alone would put this replica back on duty.
+        if self.phase == Phase::Farewell || self.opened_late {
+            self.write(&Line::Goodbye);
+            self.phase = Phase::Ended;
         }
     }
 
@@ -303,7 +312,7 @@ mod tests {
 
     async fn synced(feed: &Feed) -> (Reply, Vec<Line>) {
         let (mut reply, mut lines) = (feed.respond(), Vec::new());
-        while lines.last() != Some(&Line::Synced) {
+        while !lines.contains(&Line::Synced) {
             lines.extend(chunk(&mut reply).await);
         }
         (reply, lines)
@@ -359,6 +368,19 @@ mod tests {
         assert!(history.len() <= MAX_HISTORY);
         assert_eq!(history.iter().map(|item| item.2).sum::<u64>(), 900);
         assert_eq!((history[0].1, history[history.len() - 1].0, *idle_ms), (1000, 900_000, Some(1000)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_opened_during_or_after_the_close_is_never_synced_without_a_goodbye() {
+        let feed = Feed::new(Arc::new(Registry::new(true)));
+        let (early, _) = synced(&feed).await;
+        let mut close = std::pin::pin!(feed.close());
+        assert!(close.as_mut().now_or_never().is_none());
+        assert_eq!(feed.respond().status(), 200);
+        assert_eq!(synced(&feed).await.1[1..], [Line::Synced, Line::Goodbye]);
+        drop(early);
+        close.await;
+        assert_eq!(synced(&feed).await.1[1..], [Line::Synced, Line::Goodbye]);
     }
 
     #[tokio::test]

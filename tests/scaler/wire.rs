@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     fakes::{GoInterceptor, ScriptedInterceptor},
     keda::Keda,
-    setup::{admin_slice, metric, scaler},
+    setup::{admin_slice, metric, scaler, wait_gauge},
     support::{Call, Connection, Manifests, Pod, Wakegate, endpoint_slice, next_data, respond, route, workload},
 };
 
@@ -125,6 +125,22 @@ async fn the_scaler_skips_what_is_new_and_drops_a_stream_that_is_malformed() {
     let stream = gate.accept().await;
     stream.send("{\"type\":\"hello\",\"version\":2,\"instance\":\"a\"}\n").await;
     shop.wait_value(Ok(1.0)).await;
+}
+
+#[tokio::test]
+async fn a_goodbye_holds_until_another_process_answers() {
+    let mut gate = ScriptedInterceptor::start();
+    let manifests = Manifests::new([admin_slice(&[gate.pod.address()]), route("shop")]);
+    let scaler = scaler().env("WAKEGATE_STALE_AFTER", "5m").manifests(&manifests).start().await;
+    gate.accept().await.send(format!("{HELLO}{SYNCED}{{\"type\":\"goodbye\"}}\n")).await;
+    // The redial finds the process just before it exits.
+    gate.accept().await.send(format!("{HELLO}{SYNCED}")).await;
+
+    let restarted = gate.accept().await;
+    assert_eq!(metric(&scaler, "wakegate_scaler_fresh_replicas").await, 0);
+    assert_eq!(metric(&scaler, "scaler_pinger_fetch_errors_total").await, 0);
+    restarted.send(format!("{{\"type\":\"hello\",\"version\":1,\"instance\":\"b\"}}\n{SYNCED}")).await;
+    wait_gauge(&scaler, "wakegate_scaler_fresh_replicas", 1).await;
 }
 
 #[tokio::test]

@@ -37,11 +37,14 @@ pub struct Link {
     working_since: Option<Instant>,
     /// How the counts last came.
     by: &'static str,
+    /// The process that last said hello, and the one that last said goodbye.
+    instance: Option<String>,
+    drained: Option<String>,
 }
 
 impl Link {
     pub fn new(scaler: Arc<Scaler>, replica: ReplicaId, address: SocketAddr) -> Self {
-        Self { scaler, replica, address, reported: false, working_since: None, by: "" }
+        Self { scaler, replica, address, reported: false, working_since: None, by: "", instance: None, drained: None }
     }
 
     /// Feeds the tracker until dropped. `redial` cuts a wait between attempts short.

@@ -76,7 +76,12 @@ impl Link {
             (Phase::Greeting, Line::Hello { version, .. }) if version != wire::VERSION => {
                 return Ok(Some(End::NotOffered));
             }
+            // The redial after a goodbye can reach the same process, which may exit before it says another.
+            (Phase::Greeting, Line::Hello { instance, .. }) if self.drained.as_ref() == Some(&instance) => {
+                return Ok(Some(End::Goodbye));
+            }
             (Phase::Greeting, Line::Hello { instance, .. }) if instance.len() <= MAX_INSTANCE => {
+                self.instance = Some(instance.clone());
                 scaler.update(|state| state.tracker.begin(replica, Some(instance)));
                 *phase = Phase::Snapshot;
             }
@@ -99,6 +104,7 @@ impl Link {
             (_, Line::Goodbye) => {
                 scaler.update(|state| state.tracker.goodbye(replica));
                 scaler.fleet_changed.notify_one();
+                self.drained = self.instance.take();
                 info!(address = %self.address, "an interceptor has drained");
                 return Ok(Some(End::Goodbye));
             }
