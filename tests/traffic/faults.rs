@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -182,11 +182,15 @@ async fn a_released_crowd_reuses_connections_instead_of_opening_one_each() {
     let shop = Shop::with_one_worker(&[]).await;
     let crowd: Vec<_> = (0..CROWD).map(|_| tokio::spawn(shop.visit("/"))).collect();
     shop.wait_in_flight("shop", CROWD as u64).await;
+    let woken = Instant::now();
     shop.scale(&[pod.address()]).await;
     for reply in join_all(crowd).await {
         assert_eq!(reply.unwrap().text(), "a");
     }
-    assert!(pod.connections() < CROWD * 3 / 4, "{}", pod.connections());
+    // A new pod has room for 32, and for one more every 2 ms at most, so a slow machine may open more.
+    let room = 32 + woken.elapsed().as_millis() as usize / 2;
+    let on_their_way_back_to_the_pool = 32;
+    assert!(pod.connections() <= room + on_their_way_back_to_the_pool, "{} for {room}", pod.connections());
     shop.wait_idle().await;
 }
 
