@@ -272,6 +272,13 @@ impl RawClient {
         self.unread.drain(..length).collect()
     }
 
+    /// A reset would fail the client's writes, and discard what the kernel had yet to send to it.
+    pub async fn assert_ends_without_a_reset(mut self) {
+        self.read_to_end().await;
+        let more_than_the_kernel_buffers = vec![0; 8 << 20];
+        soon("the late bytes", self.stream.write_all(&more_than_the_kernel_buffers)).await.unwrap();
+    }
+
     pub async fn read_head(&mut self) -> String {
         self.read_until("\r\n\r\n").await
     }

@@ -1,7 +1,6 @@
 //! What happens to traffic after SIGTERM.
 
 use futures_util::StreamExt;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use crate::shop::{HOST, Shop};
@@ -103,13 +102,6 @@ async fn http2_clients_get_goaway_and_keep_their_open_streams() {
     assert_eq!(shop.exit().await.code(), Some(0));
 }
 
-/// A reset would fail the client's writes, and discard what the kernel had yet to send to it.
-async fn assert_ends_without_a_reset(mut client: RawClient) {
-    client.read_to_end().await;
-    let more_than_the_kernel_buffers = vec![0; 8 << 20];
-    soon("the late bytes", client.stream.write_all(&more_than_the_kernel_buffers)).await.unwrap();
-}
-
 #[tokio::test]
 async fn frames_that_cross_the_last_goaway_draw_no_reset() {
     const PING_HEAD: &str = "\0\0\x08\x06\0\0\0\0\0";
@@ -121,7 +113,7 @@ async fn frames_that_cross_the_last_goaway_draw_no_reset() {
     client.read_until(PING_HEAD).await;
     let payload = client.read_bytes(8).await;
     client.write([&b"\0\0\x08\x06\x01\0\0\0\0"[..], &payload].concat()).await;
-    assert_ends_without_a_reset(client).await;
+    client.assert_ends_without_a_reset().await;
     assert_eq!(shop.exit().await.code(), Some(0));
 }
 
@@ -135,7 +127,7 @@ async fn a_request_pipelined_behind_the_last_response_draws_no_reset() {
     wait_listener_closed(&shop).await;
     pod.release();
     assert_eq!(client.read_status().await, 200);
-    assert_ends_without_a_reset(client).await;
+    client.assert_ends_without_a_reset().await;
     assert_eq!(shop.exit().await.code(), Some(0));
 }
 

@@ -198,6 +198,16 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
+async fn a_request_pipelined_behind_a_closing_one_draws_no_reset() {
+    let pod = Pod::start("a");
+    let shop = Shop::start(&[pod.address()]).await;
+    let closing = "GET / HTTP/1.1\r\nHost: shop.test\r\nConnection: close\r\n\r\n";
+    let mut client = RawClient::send(shop.proxy(), format!("{closing}POST / HTTP/1.1\r\n")).await;
+    assert_eq!(client.read_status().await, 200);
+    client.assert_ends_without_a_reset().await;
+}
+
+#[tokio::test]
 async fn connect_is_refused_and_wakes_nothing() {
     let shop = Shop::with_route(&[], json!({"rules": [{}]})).await;
     let request = "CONNECT shop.test:443 HTTP/1.1\r\nHost: shop.test:443\r\n\r\n";
