@@ -20,6 +20,13 @@ pub const WIDE_READ: usize = 192 * 1024;
 /// More than a body makes before its shortcut takes over.
 const FULL_READS_TO_GO_WIDE: u8 = 3;
 
+/// What a read expects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Head,
+    Body,
+}
+
 #[derive(Debug)]
 enum Transport {
     Plain(Socket),
@@ -87,6 +94,33 @@ impl Stream {
         Self { read_limit: usize::MAX, ..self }
     }
 
+    pub(super) fn poll_read_part(
+        &mut self,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+        part: Part,
+    ) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(buf.remaining());
+            buf.put_slice(&self.unread.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
+        // What comes in with a head is copied, where a shortcut could have moved it.
+        let limit = if part == Part::Head && self.read_limit == WIDE_READ { NARROW_READ } else { self.read_limit };
+        let room = buf.remaining();
+        if room <= limit {
+            ready!(on_transport!(self, io => Pin::new(io).poll_read(cx, buf)))?;
+        } else {
+            ready!(on_transport!(self, io => Pin::new(&mut io.take(limit as u64)).poll_read(cx, buf)))?;
+        }
+        if room - buf.remaining() == self.read_limit {
+            self.widen();
+        } else {
+            self.full_reads = 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+
     #[cold]
     fn widen(&mut self) {
         let is_diverted = self.wire().is_diverted();
@@ -110,23 +144,7 @@ impl Stream {
 
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let length = self.unread.len().min(buf.remaining());
-            buf.put_slice(&self.unread.split_to(length));
-            return Poll::Ready(Ok(()));
-        }
-        let (room, limit) = (buf.remaining(), self.read_limit);
-        if room <= limit {
-            ready!(on_transport!(self, io => Pin::new(io).poll_read(cx, buf)))?;
-        } else {
-            ready!(on_transport!(self, io => Pin::new(&mut io.take(limit as u64)).poll_read(cx, buf)))?;
-        }
-        if room - buf.remaining() == limit {
-            self.widen();
-        } else {
-            self.full_reads = 0;
-        }
-        Poll::Ready(Ok(()))
+        self.poll_read_part(cx, buf, Part::Body)
     }
 }
 

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::head_scan::HeadScan;
+use super::stream::Part;
 use super::{Client, MAX_HEAD_BYTES, Reservation, Stream};
 
 /// A head that is unfinished at more than this is read only if there is memory to spare.
@@ -78,8 +79,9 @@ impl Tap {
 impl AsyncRead for Tap {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        if self.state.client.is_busy() {
+        let part = if self.state.client.is_busy() { Part::Body } else { Part::Head };
+        ready!(self.stream.poll_read_part(cx, buf, part))?;
+        if part == Part::Body {
             self.state.has_read_body.store(true, Relaxed);
             return Poll::Ready(Ok(()));
         }

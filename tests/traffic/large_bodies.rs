@@ -222,3 +222,18 @@ async fn uploads_that_are_only_announced_leave_the_budget_to_others() {
     assert_eq!(Call::post(HOST, "/", noise(MIB)).send(shop.proxy()).await.text(), "a");
     wait_spliced(&shop, MIB / 2).await;
 }
+
+#[tokio::test]
+async fn a_buffer_that_one_upload_has_grown_takes_no_more_of_the_next() {
+    let pod = Pod::start("a");
+    let shop = Shop::start(&[pod.address()]).await;
+    let head = format!("POST / HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {MIB}\r\n\r\n");
+    let upload = [head.as_bytes(), &noise(MIB)].concat();
+    let mut client = RawClient::send(shop.proxy(), "").await;
+    for _ in 0..20 {
+        client.write(&upload).await;
+        client.read_until("\r\n\r\na").await;
+    }
+    let copied = 20 * MIB - spliced(&shop).await;
+    assert!(copied < MIB, "{copied}");
+}
