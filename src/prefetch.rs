@@ -1,7 +1,7 @@
-//! With many routes, a route's memory is out of the processor's cache when its request comes. Asking for it
-//! early lets the waits overlap with each other, and with other work.
+//! With many routes, a route's memory is out of the processor's cache when its request comes, and again when the
+//! response does. Asking for it early lets the waits overlap with each other, and with other work.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 const CACHE_LINE: usize = 64;
 /// An `Arc` keeps its two counts before its value. If that changed, only speed would suffer.
@@ -11,13 +11,20 @@ pub fn prefetch<T: ?Sized>(value: &T) {
     lines(std::ptr::from_ref(value).cast(), size_of_val(value));
 }
 
-/// The value and its reference count.
-pub fn prefetch_shared<T>(shared: &Arc<T>) {
-    lines(Arc::as_ptr(shared).cast::<u8>().wrapping_sub(ARC_HEAD), ARC_HEAD + size_of::<T>());
+/// These bytes of a value in an `Arc`, and its reference count. Each line fetched in vain pushes out another.
+pub fn prefetch_shared<T>(value: &T, bytes: Range<usize>) {
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    line(start.wrapping_sub(ARC_HEAD));
+    lines(start.wrapping_add(bytes.start), bytes.len());
 }
 
 fn lines(start: *const u8, length: usize) {
-    for offset in (0..length).step_by(CACHE_LINE).chain([length.saturating_sub(1)]) {
-        branches::prefetch_read_data::<u8, 0>(start.wrapping_add(offset));
+    for step in 0..length.div_ceil(CACHE_LINE) {
+        line(start.wrapping_add(step * CACHE_LINE));
     }
+    line(start.wrapping_add(length.saturating_sub(1)));
+}
+
+fn line(byte: *const u8) {
+    branches::prefetch_read_data::<u8, 0>(byte);
 }

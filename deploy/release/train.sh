@@ -27,11 +27,27 @@ printf '\0\0\0\0\2hi' >Call
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=shop.test \
   -keyout tls.key -out tls.crt 2>/dev/null
 
+# A large table, and a route that has been quiet, each take code of their own.
+apps=1000
+cat "$here/routes.yaml" >routes.yaml
+for app in $(seq $apps); do
+  cat <<END
+---
+apiVersion: http.keda.sh/v1beta1
+kind: InterceptorRoute
+metadata: {name: app$app}
+spec:
+  target: {service: web, port: 80}
+  rules: [{hosts: [app$app.test]}]
+  scalingMetric: {concurrency: {targetValue: 100}}
+END
+done >>routes.yaml
+
 nginx -e stderr -p "$folder" -c "$here/nginx.conf" &
 nghttpd --no-tls --htdocs=. --trailer='grpc-status: 0' --address=$address 17301 &
 KEDA_HTTP_PROXY_TLS_ENABLED=true KEDA_HTTP_PROXY_TLS_PORT=17443 WAKEGATE_TLS_TO_BACKENDS=false \
   KEDA_HTTP_PROXY_TLS_CERT_PATH=tls.crt KEDA_HTTP_PROXY_TLS_KEY_PATH=tls.key KEDA_HTTP_SHUTDOWN_DELAY=0s \
-  "$binary" interceptor --manifests "$here/routes.yaml" --workers=1 --zap-log-level=error \
+  "$binary" interceptor --manifests routes.yaml --workers=1 --zap-log-level=error \
   --bind-address=$address --proxy-port=17080 --admin-port=17090 --metrics-port=0 &
 interceptor=$!
 
@@ -61,6 +77,7 @@ for options in '--h1 --clients=32' '--clients=4 --max-concurrent-streams=8'; do
     load $scheme://shop.test/video 200 "${version[@]}"
     load $scheme://shop.test/upload 200 "${version[@]}" --data=video
     load $scheme://blog.test/page 10000 "${version[@]}"
+    get --fail-early --connect-to ::$address:17080 "http://app[1-$apps].test/item"
     get http://$address:17090/metrics
     get http://$address:17090/queue
   done

@@ -1,5 +1,6 @@
 //! One route's counts. They outlive edits of the route and rebuilds of the table.
 
+use std::mem::offset_of;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,7 +16,7 @@ use super::wakes::Wakes;
 use super::{
     FrequentClient, HistogramSnapshot, Moment, Nap, RequestSeries, Wake, WakeCause, WakeOutcome, Window, WindowSpec,
 };
-use crate::prefetch::prefetch;
+use crate::prefetch::{prefetch, prefetch_shared};
 
 /// How long a request shows in `Concurrency`, so that a scaler polling every 500 ms cannot miss it.
 const PULSE: Duration = Duration::from_secs(1);
@@ -28,17 +29,19 @@ pub const QUIET: Duration = Duration::from_secs(10);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// In this order, so that what a request touches lies together.
 #[derive(Debug)]
+#[repr(C)]
 pub struct RouteCounts {
-    key: Arc<str>,
-    common: Arc<Common>,
     in_flight: AtomicU32,
     held: AtomicU32,
-    /// How many routes in the table have these counts.
-    routes: AtomicU32,
+    history: OnceLock<Box<History>>,
     traffic: Mutex<Traffic>,
     series: SeriesList,
-    history: OnceLock<Box<History>>,
+    key: Arc<str>,
+    common: Arc<Common>,
+    /// How many routes in the table have these counts.
+    routes: AtomicU32,
 }
 
 /// What every counted request touches.
@@ -154,6 +157,15 @@ impl RouteCounts {
                 leaders.swap_remove(index);
             }
         }
+    }
+
+    pub fn prefetch_for_begin(&self) {
+        prefetch_shared(self, 0..offset_of!(Self, series));
+    }
+
+    /// For the record of a quick request.
+    pub fn prefetch_for_end(&self) {
+        prefetch_shared(self, offset_of!(Self, series)..offset_of!(Self, series) + SeriesList::QUICK_PART);
     }
 
     /// Counts a request until the guard drops. `client` is asked at most once a second.

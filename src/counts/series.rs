@@ -1,7 +1,7 @@
 //! A route's histograms: made on first use, found without a lock or a hash.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -74,46 +74,57 @@ pub struct RequestSeries {
 }
 
 /// An append-only list. A route's commonest series tends to come first, and that one lies in place.
-#[derive(Debug, Default)]
-pub(super) struct SeriesList(OnceLock<Node>);
-
 /// In this order, so that what a quick request touches lies together.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[repr(C)]
-struct Node {
-    labels: (u16, u8),
-    next: OnceLock<Box<Self>>,
+pub(super) struct SeriesList {
+    /// Zero until a request claims this series.
+    labels: AtomicU32,
     durations: Histogram,
+    next: OnceLock<Box<Self>>,
+}
+
+/// Never zero, as no status is.
+fn pack(code: u16, method: u8) -> u32 {
+    u32::from(code) << 16 | u32::from(method)
 }
 
 impl SeriesList {
+    /// The bytes that a request within the first few bounds touches.
+    pub(super) const QUICK_PART: usize = 48;
+
     pub(super) fn observe(&self, status: StatusCode, method: &Method, duration: Duration) {
-        let mut labels = (status.as_u16(), method_index(method));
-        let new = |labels| Node { labels, next: OnceLock::new(), durations: Histogram::default() };
-        let mut node = self.0.get_or_init(|| new(labels));
+        let mut labels = pack(status.as_u16(), method_index(method));
+        let mut node = self;
         for length in 1.. {
-            if node.labels == labels {
+            if node.claim(labels) {
                 return node.durations.observe(duration);
             }
             if length == MAX_SERIES {
-                labels = (labels.0 / 100 * 100, OTHER_METHOD);
-                if let Some(node) = self.nodes().find(|node| node.labels == labels) {
+                labels = pack(status.as_u16() / 100 * 100, OTHER_METHOD);
+                if let Some(node) = self.nodes().find(|node| node.labels.load(Relaxed) == labels) {
                     return node.durations.observe(duration);
                 }
             }
-            node = node.next.get_or_init(|| Box::new(new(labels)));
+            node = node.next.get_or_init(Box::default);
         }
     }
 
-    fn nodes(&self) -> impl Iterator<Item = &Node> {
-        std::iter::successors(self.0.get(), |node| node.next.get().map(AsRef::as_ref))
+    /// Whether this series has these labels, which it takes if it has none.
+    fn claim(&self, labels: u32) -> bool {
+        let had = self.labels.fetch_update(Relaxed, Relaxed, |had| (had == 0).then_some(labels));
+        had.is_ok() || had == Err(labels)
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |node| node.next.get().map(AsRef::as_ref))
     }
 
     pub(super) fn snapshots(&self) -> impl Iterator<Item = RequestSeries> {
-        self.nodes().map(|node| RequestSeries {
-            code: node.labels.0,
-            method: METHODS[usize::from(node.labels.1)],
-            durations: node.durations.snapshot(),
+        self.nodes().filter_map(|node| {
+            let [method, _, code @ ..] = node.labels.load(Relaxed).to_le_bytes();
+            let (code, method) = (u16::from_le_bytes(code), METHODS[usize::from(method)]);
+            (code != 0).then(|| RequestSeries { code, method, durations: node.durations.snapshot() })
         })
     }
 }

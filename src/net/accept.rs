@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
 use super::backlog::Backlog;
-use super::server::{Handler, Shared};
+use super::server::{Handler, Shared, pin_in_place};
 use super::{Listener, Memory, Reservation, Socket, connection, shortcut, socket, tls};
 
 /// Connections over the limit that are being answered 503 at one time. The rest wait in the kernel's backlog.
@@ -134,7 +134,8 @@ impl<H: Handler> Acceptor<H> {
         match TcpStream::from_std(socket).map(Socket::from_client) {
             Ok(socket) => {
                 let (tls, handler) = (self.tls.clone(), Arc::clone(&self.handler));
-                runtime.spawn(connection::serve(socket, address, tls, seat, handler));
+                // Boxed, as tokio would otherwise copy the whole future eight times.
+                runtime.spawn(pin_in_place(|| connection::serve(socket, address, tls, seat, handler)));
             }
             Err(_) => FAILURES.inc(),
         }

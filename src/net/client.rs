@@ -93,6 +93,11 @@ impl Client {
         self.begun.load(Relaxed)
     }
 
+    /// Changes as requests end.
+    pub(super) fn ended(&self) -> u32 {
+        self.begun().wrapping_sub(self.open.load(Relaxed))
+    }
+
     pub(super) fn wake_when_quiet(&self, waker: &std::task::Waker) {
         self.quiet.register(waker);
         self.awaits_quiet.store(true, Relaxed);

@@ -1,5 +1,6 @@
 //! Serves HTTP/1 on a connection until it closes or goes quiet.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use tower::Service;
 
 use super::server::{Handler, or_never};
 use super::tap::{State, Tap};
-use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, WIDE_READ};
+use super::{Client, MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, TimerWatch, WIDE_READ};
 
 /// A connection with no request for this long gives its buffers back.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
@@ -55,13 +56,13 @@ pub(super) async fn serve<H: Handler>(
         .max_headers(PARSED_HEAD_FIELDS)
         .max_header_size(MAX_HEAD_BYTES as usize)
         .max_buf_size(WIDE_READ)
-        .serve_connection(TokioIo::new(io), Adapter { service: handler.service(client), state: Arc::clone(&state) })
+        .serve_connection(TokioIo::new(io), Adapter { service: RefCell::new(handler.service(client)), state: &state })
         .with_upgrades();
 
     let tick = QUIET_AFTER.min(or_never(options.header_timeout) / 2);
     timer.as_mut().reset(Instant::now() + tick);
     let (mut seen, mut is_ticking, mut stalled_for) = (client.begun(), true, Duration::ZERO);
-    let mut hang_up = None;
+    let (mut hang_up, mut ticks) = (None, TimerWatch::default());
     let outcome = poll_fn(|cx| {
         for _ in 0..CHUNKS_IN_A_ROW {
             state.has_read_body.store(false, Relaxed);
@@ -87,7 +88,7 @@ pub(super) async fn serve<H: Handler>(
                 is_ticking = true;
                 timer.as_mut().reset(Instant::now() + tick);
             }
-            ready!(timer.as_mut().poll(cx));
+            ready!(ticks.poll(timer.as_mut(), cx));
             let has_new_requests = std::mem::replace(&mut seen, client.begun()) != client.begun();
             if client.is_busy() {
                 (is_ticking, stalled_for) = (false, Duration::ZERO);
@@ -133,34 +134,34 @@ pub(super) async fn serve<H: Handler>(
 }
 
 /// Calls the service, and ends the connection with the response when the server wants rid of it.
-struct Adapter<S> {
-    service: S,
-    state: Arc<State>,
+struct Adapter<'s, S> {
+    service: RefCell<S>,
+    state: &'s State,
 }
 
-impl<S, B> hyper::service::Service<Request<Incoming>> for Adapter<S>
+impl<'s, S, B> hyper::service::Service<Request<Incoming>> for Adapter<'s, S>
 where
-    S: Service<Request<Incoming>, Response = Response<B>> + Clone,
+    S: Service<Request<Incoming>, Response = Response<B>>,
 {
     type Response = Response<B>;
     type Error = S::Error;
-    type Future = Closing<S::Future>;
+    type Future = Closing<'s, S::Future>;
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.state.is_http10.store(request.version() == Version::HTTP_10, Relaxed);
-        Closing { response: self.service.clone().call(request), state: Arc::clone(&self.state) }
+        Closing { response: self.service.borrow_mut().call(request), state: self.state }
     }
 }
 
 pin_project_lite::pin_project! {
-    struct Closing<F> {
+    struct Closing<'s, F> {
         #[pin]
         response: F,
-        state: Arc<State>,
+        state: &'s State,
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Closing<F> {
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Closing<'_, F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {

@@ -17,6 +17,7 @@ mod shortcut;
 mod socket;
 mod stream;
 mod tap;
+mod timer;
 pub mod tls;
 mod wire;
 
@@ -28,6 +29,7 @@ pub use server::{Listener, Options, Server};
 pub use shortcut::Shortcut;
 pub use socket::Socket;
 pub use stream::{Stream, WIDE_READ};
+pub use timer::TimerWatch;
 pub use wire::Wire;
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

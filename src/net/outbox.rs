@@ -14,6 +14,7 @@ use super::Wire;
 /// A larger write is worth its own system call, and not worth a copy.
 pub(super) const SMALL_WRITE: usize = 2048;
 const BATCH_BYTES: usize = 32 * 1024;
+const BUSY_BATCH: usize = 8;
 
 #[derive(Default)]
 struct Outbox {
@@ -23,6 +24,8 @@ struct Outbox {
     /// The worker's task that sends them.
     sender: Option<Waker>,
     has_sender: bool,
+    /// How many writes last went out together.
+    last_batch: usize,
 }
 
 thread_local! {
@@ -52,6 +55,11 @@ pub(super) fn flush() {
     OUTBOX.with_borrow_mut(Outbox::send);
 }
 
+/// Whether this worker had many connections to write to, the last time that it had any.
+pub(super) fn is_busy() -> bool {
+    OUTBOX.with_borrow(|outbox| outbox.last_batch >= BUSY_BATCH)
+}
+
 impl Outbox {
     fn summon_sender(&mut self) {
         if let Some(sender) = &self.sender {
@@ -69,6 +77,7 @@ impl Outbox {
 
     fn send(&mut self) {
         let mut start = 0;
+        self.last_batch = self.writes.len();
         for (wire, end) in self.writes.drain(..) {
             wire.send_posted(&self.bytes[start..end]);
             start = end;

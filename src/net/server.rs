@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -39,7 +40,6 @@ pub struct Listener {
 pub trait Handler: Send + Sync + 'static {
     type Body: Body<Data = Bytes, Error = BoxError> + Send + 'static;
     type Service: tower::Service<Request<Incoming>, Response = Response<Self::Body>, Error = Infallible, Future: Send + 'static>
-        + Clone
         + Send
         + 'static;
 
@@ -50,7 +50,6 @@ impl<F, S, B> Handler for F
 where
     F: Fn(&Arc<Client>) -> S + Send + Sync + 'static,
     S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send + 'static>
-        + Clone
         + Send
         + 'static,
     B: Body<Data = Bytes, Error = BoxError> + Send + 'static,
@@ -159,4 +158,9 @@ impl Server {
 pub(super) fn or_never(timeout: Duration) -> Duration {
     const NEVER: Duration = Duration::from_hours(24 * 365);
     if timeout.is_zero() { NEVER } else { timeout.min(NEVER) }
+}
+
+/// `Box::pin` would build the future on the stack and copy all of it, though most is not yet in use.
+pub(super) fn pin_in_place<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }

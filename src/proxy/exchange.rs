@@ -16,7 +16,6 @@ use super::headers::Survey;
 use super::{Defaults, Session, origin};
 use crate::counts::{InFlight, Moment, RouteCounts};
 use crate::net::{OpenRequest, Reservation};
-use crate::prefetch::prefetch_shared;
 use crate::routing::{Route, Timeouts, normalize_host};
 use crate::telemetry::log;
 use crate::telemetry::trace::RequestSpan;
@@ -66,7 +65,8 @@ struct Logged {
 
 impl Exchange {
     pub(super) fn begin(session: &Arc<Session>, request: Request<Incoming>) -> Box<Self> {
-        session.options().table.load().prefetch(|| match request.uri().authority() {
+        let table = session.options().table.load();
+        let coming = table.prefetch_host(|| match request.uri().authority() {
             Some(authority) => Some(authority.as_str().as_bytes()),
             None => request.headers().get(HOST).map(HeaderValue::as_bytes),
         });
@@ -80,6 +80,7 @@ impl Exchange {
         if log::access_enabled() {
             exchange.logged = Some(Box::new(exchange.for_the_log()));
         }
+        coming.inspect(|host| host.prefetch_route());
         exchange
     }
 
@@ -134,9 +135,9 @@ impl Exchange {
         self.in_flight = Some(route.counts.begin(self.began, awake, client));
     }
 
-    /// For the record that it makes as it drops.
-    pub(super) fn prefetch_counts(&self) {
-        self.counts.iter().for_each(prefetch_shared);
+    /// Where it will be recorded.
+    pub(super) fn counts(&self) -> Option<&RouteCounts> {
+        self.counts.as_deref()
     }
 
     /// Sending it twice does no harm, and nothing of it is used up by the first time.

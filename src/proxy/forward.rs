@@ -62,7 +62,6 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
         };
         let pause = match attempt(exchange, hold, hold.target, lease, &mut tries).await? {
             Attempt::Response(response) => {
-                exchange.prefetch_counts();
                 let pause = retry::pause(exchange, hold, response.status(), tries.responses);
                 let Some((pause, spare)) = pause.zip(tries.spare.take()) else {
                     return Ok(Outcome::Forwarded(response));
@@ -113,10 +112,9 @@ async fn attempt(
     lease: Lease,
     tries: &mut Tries,
 ) -> Result<Attempt, Error> {
-    let session = Arc::clone(&exchange.session);
     let transport = transport(exchange, hold.route, backend)?;
     while exchange.memory[1].is_none() {
-        let memory = session.options().capacity.memory;
+        let memory = exchange.session.options().capacity.memory;
         exchange.memory[1] = memory.reserve(memory.exchange(transport.versions != Alpn::Http1, exchange.has_body));
         match exchange.memory[1] {
             Some(_) => {}
@@ -127,11 +125,11 @@ async fn attempt(
     let is_replayable = exchange.is_replayable();
     // A tunnel never gives its connection back, so it gains little from a used one.
     let may_reuse = !tries.needs_new_connection && exchange.upgrade.is_none();
-    let reused = may_reuse.then(|| session.pool().reuse(&lease, &transport, !is_replayable)).flatten();
+    let reused = may_reuse.then(|| exchange.session.pool().reuse(&lease, &transport, !is_replayable)).flatten();
     let is_prompt = reused.is_some() && !hold.has_waited() && tries.responses == 0 && hold.route.policy.is_none();
     let connection = match reused {
         Some(connection) => connection,
-        None => match Box::pin(session.pool().dial(&lease, &transport, exchange.timeouts.connect)).await {
+        None => match Box::pin(exchange.session.pool().dial(&lease, &transport, exchange.timeouts.connect)).await {
             Ok(connection) => connection,
             Err(DialError::Gone) => return Ok(Attempt::Again),
             Err(DialError::Refused(error)) => return Ok(refused(lease, error.into())),
@@ -141,7 +139,7 @@ async fn attempt(
     };
     hold.release();
     if transport.versions == Alpn::Either && !connection.is_http2() {
-        let memory = session.options().capacity.memory;
+        let memory = exchange.session.options().capacity.memory;
         exchange.memory[1] = Some(memory.charge(memory.exchange(false, exchange.has_body)));
     }
 
@@ -151,7 +149,13 @@ async fn attempt(
         (is_replayable && (was_reused || may_retry)).then(|| SpareHead::of(&exchange.head, exchange.survey.bytes));
     let now = if is_prompt { exchange.began } else { Moment::now() };
     let (request, mut lease) = (take_request(exchange), Some(lease));
-    match connection.send(request, &mut lease, session.pool(), now, exchange.timeouts.response_header).await {
+    let (route, counts) = (hold.route, exchange.counts());
+    let prefetch = move || {
+        route.prefetch();
+        counts.inspect(|counts| counts.prefetch_for_end());
+    };
+    let (pool, header_timeout) = (exchange.session.pool(), exchange.timeouts.response_header);
+    match connection.send(request, &mut lease, pool, now, header_timeout, prefetch).await {
         Ok(mut response) => {
             let status = response.status();
             if status == StatusCode::SWITCHING_PROTOCOLS && exchange.upgrade.is_none() {

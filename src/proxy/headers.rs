@@ -201,6 +201,8 @@ pub(super) fn prepare_request(exchange: &mut Exchange, host: HeaderValue, stand_
     if exchange.body.size_hint().exact().is_none() {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    // A connection's first map would otherwise grow twice.
+    headers.reserve(3);
     let forwarded_for = if survey.has_forwarded_for {
         let chain: Vec<_> =
             headers.get_all(X_FORWARDED_FOR).iter().chain([&session.address]).map(HeaderValue::as_bytes).collect();

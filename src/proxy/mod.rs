@@ -132,7 +132,6 @@ impl Proxy {
         self: &Arc<Self>,
         client: &Arc<Client>,
     ) -> impl tower::Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
-    + Clone
     + Send
     + use<> {
         let session = Arc::new(Session {

@@ -48,13 +48,12 @@ pub(super) async fn handle(mut exchange: Box<Exchange>) -> Result<Response<Body>
 
 /// All that needs no waiting: check, route, admit, answer from here if possible, and otherwise count.
 fn decide(exchange: &mut Exchange) -> Result<Step, Error> {
-    let session = Arc::clone(&exchange.session);
     admit(exchange)?;
     let given_host = headers::normalize(exchange)?;
     let host = given_host.to_str().ok().and_then(normalize_host).ok_or(Error::BadRequest("an invalid host"))?;
     access::strip(&mut exchange.head.headers);
 
-    let table = session.options().table.load();
+    let table = exchange.session.options().table.load();
     let found =
         table.find(&host, exchange.head.uri.path(), &exchange.head.headers).map_err(|_| Error::AmbiguousPath)?;
     let Some(found) = found else { return reply::unmatched(exchange).map(Step::Answer) };
@@ -84,6 +83,7 @@ fn decide(exchange: &mut Exchange) -> Result<Step, Error> {
             asleep = Asleep::DontWake(index);
         }
         if let Some(cache_policy) = policy.cache.as_ref().filter(|_| static_route.is_none()) {
+            let session = Arc::clone(&exchange.session);
             let tls = session.client.tls.as_ref();
             let context = cache::Context {
                 route: &route,

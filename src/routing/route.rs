@@ -1,11 +1,13 @@
 //! A route, compiled: it already holds everything that its requests need.
 
 use std::fmt;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Policy, Rule, StaticReply};
 use crate::counts::RouteCounts;
+use crate::prefetch::prefetch_shared;
 use crate::upstream::Backend;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,20 +41,22 @@ impl fmt::Display for RouteId {
     }
 }
 
+/// In this order, so that what a request reads lies together, before `id`.
 #[derive(Debug)]
+#[repr(C)]
 pub struct Route {
-    pub id: RouteId,
-    /// Creation time in Unix seconds. The older route wins a tie.
-    pub created: i64,
-    pub rules: Arc<[Rule]>,
+    pub policy: Option<Arc<Policy>>,
     /// `None` for a route that cannot be used: it keeps its rules and answers 503.
     pub target: Option<Arc<Backend>>,
-    pub counts: Arc<RouteCounts>,
     /// `None` when the route sets none.
     pub timeouts: Option<Box<Timeouts>>,
     pub cold_start: Option<Box<ColdStart>>,
     pub static_routes: Box<[StaticRoute]>,
-    pub policy: Option<Arc<Policy>>,
+    pub counts: Arc<RouteCounts>,
+    pub id: RouteId,
+    /// Creation time in Unix seconds. The older route wins a tie.
+    pub created: i64,
+    pub rules: Arc<[Rule]>,
 }
 
 impl Route {
@@ -75,6 +79,11 @@ impl Route {
             static_routes: Box::default(),
             policy: None,
         }
+    }
+
+    /// For a request.
+    pub fn prefetch(&self) {
+        prefetch_shared(self, 0..offset_of!(Self, id));
     }
 }
 

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::hosts::Hosts;
+use super::hosts::{ComingHost, Hosts};
 use super::path::readings;
 use super::trie::{Entry, Node};
 use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route, Rule};
-use crate::prefetch::prefetch_shared;
 
 /// A persistent trie. A clone is cheap, and no edit of one table shows in another.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +37,7 @@ impl Table {
         const LOOKAHEAD: usize = 4;
         let mut table = Self::default();
         // Most routes have one exact host of their own.
-        table.exact.reserve(routes.len());
+        table.exact.resize(routes.len());
         for (index, route) in routes.iter().enumerate() {
             let coming = routes.get(index + LOOKAHEAD).into_iter().flat_map(|route| route.rules.iter());
             for host in coming.flat_map(Rule::hosts) {
@@ -86,12 +85,8 @@ impl Table {
     }
 
     /// Makes a coming [`Self::find`] quicker, if the host is spelled as it will be there.
-    pub fn prefetch<'h>(&self, host: impl FnOnce() -> Option<&'h [u8]>) {
-        if !self.exact.stays_in_cache()
-            && let Some(host) = host()
-        {
-            self.exact.prefetch(host);
-        }
+    pub fn prefetch_host<'h>(&self, host: impl FnOnce() -> Option<&'h [u8]>) -> Option<ComingHost<'_>> {
+        if self.exact.stays_in_cache() { None } else { self.exact.prefetch(host()?) }
     }
 
     /// `host` is normalized; `path` is as the client sent it, without the query.
@@ -104,8 +99,7 @@ impl Table {
         let select = |path: &[u8]| {
             let entry =
                 self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
-            prefetch_shared(&entry.route);
-            prefetch_shared(&entry.counts);
+            entry.prefetch();
             let mut statics = entry.route.static_routes.iter();
             Some((entry, statics.position(|one| one.rules.iter().any(|rule| rule.matches(host, path, headers)))))
         };

@@ -14,7 +14,7 @@ use crate::counts::RouteCounts;
 pub(super) struct Entry {
     pub(super) route: Arc<Route>,
     /// The route's, so that both can be fetched from memory at once.
-    pub(super) counts: Arc<RouteCounts>,
+    counts: Arc<RouteCounts>,
     pub(super) rule: usize,
     pub(super) kind: PathKind,
     pub(super) one_label: bool,
@@ -32,6 +32,11 @@ impl Entry {
             one_label: matches!(host, HostPattern::OneLabel(_)),
             has_headers: !route.rules[rule].headers().is_empty(),
         }
+    }
+
+    pub(super) fn prefetch(&self) {
+        self.route.prefetch();
+        self.counts.prefetch_for_begin();
     }
 
     pub(super) fn rule(&self) -> &Rule {

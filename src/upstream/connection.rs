@@ -11,7 +11,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::request_body::SentAt;
 use super::{Lease, Pool, RequestBody, ResponseBody, http1, http2};
 use crate::counts::Moment;
-use crate::net::BoxError;
+use crate::net::{BoxError, TimerWatch};
 
 #[derive(Debug)]
 pub(super) enum Protocol {
@@ -51,6 +51,7 @@ impl Connection {
 
     /// Sends a request that has an origin-form target and a `Host`. Once it is sent whole, its response's
     /// head has `header_timeout` to come, unless that is zero. The response's body takes over the lease.
+    /// `on_news` is called just before a read from an HTTP/1 connection that may bring the response.
     pub async fn send(
         self,
         request: Request<RequestBody>,
@@ -58,11 +59,12 @@ impl Connection {
         pool: &Arc<Pool>,
         now: Moment,
         header_timeout: Duration,
+        on_news: impl Fn(),
     ) -> Result<Response<ResponseBody>, Failure> {
         let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body().sent_at() };
         match self.protocol {
             Protocol::Http1(mut connection) => {
-                let response = connection.send(request, deadline).await?;
+                let response = connection.send(request, deadline, on_news).await?;
                 Ok(response.map(|body| ResponseBody::http1(body, connection, lease.take(), pool)))
             }
             Protocol::Http2(stream) => {
@@ -81,8 +83,9 @@ pub(super) struct HeaderDeadline {
 }
 
 /// A timer that is seldom set: it may ring early, and is only then moved to the present deadline.
+/// It must always be polled with the same waker.
 #[derive(Debug, Default)]
-pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>)>);
+pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>, TimerWatch)>);
 
 impl HeaderDeadline {
     pub(super) fn is_still_sending(&self) -> bool {
@@ -97,15 +100,16 @@ impl HeaderDeadline {
             // While the body is still being sent, the deadline keeps moving.
             let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().copied().unwrap_or_else(Moment::now));
             let deadline = sent.max(self.began) + self.timeout;
-            let (rings_at, sleep) =
-                timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
+            let (rings_at, sleep, watch) = timer
+                .0
+                .get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant())), TimerWatch::default()));
             if *rings_at <= deadline {
-                ready!(sleep.as_mut().poll(cx));
+                ready!(watch.poll(sleep.as_mut(), cx));
                 if *rings_at == deadline {
                     return Poll::Ready(());
                 }
             }
-            *rings_at = deadline;
+            (*rings_at, *watch) = (deadline, TimerWatch::default());
             sleep.as_mut().reset(deadline.instant());
         }
     }

@@ -77,7 +77,13 @@ impl Driver {
                 return Poll::Pending;
             }
         }
+        self.signal.user.register(cx.waker());
         awaited(cx)
+    }
+
+    /// Wakes whoever last got `Pending` from [`Self::poll`], and is the same for every request.
+    pub(super) fn context(&self) -> Context<'_> {
+        Context::from_waker(&self.waker)
     }
 
     pub(super) fn has_news(&self) -> bool {

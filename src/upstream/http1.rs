@@ -89,12 +89,18 @@ impl Connection {
         &mut self,
         mut request: Request<RequestBody>,
         deadline: HeaderDeadline,
+        on_news: impl Fn(),
     ) -> Result<Response<Incoming>, Failure> {
         request.body_mut().head_for(self.plain_wire());
         let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request)));
-        let response = poll_fn(|cx| match self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
-            Poll::Ready(result) => Poll::Ready(result.map_err(failure)),
-            Poll::Pending => deadline.poll_passed(&mut self.timer, cx).map(|()| Err(Failure::TimedOut)),
+        let response = poll_fn(|cx| {
+            if self.driver.has_news() {
+                on_news();
+            }
+            if let Poll::Ready(result) = self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
+                return Poll::Ready(result.map_err(failure));
+            }
+            deadline.poll_passed(&mut self.timer, &mut self.driver.context()).map(|()| Err(Failure::TimedOut))
         })
         .await?;
         // An upload or an upgrade must go on whether or not anyone reads the response.

@@ -270,6 +270,28 @@ async fn a_silent_backend_gives_504_by_either_timeout() {
 }
 
 #[tokio::test]
+async fn a_silent_backend_gives_504_on_a_connection_that_another_client_has_used() {
+    let pod = Pod::start("a");
+    let shop = Shop::with_one_worker(&[pod.address()]).await;
+    shop.apply(crate::shop::shop(&[pod.address()], json!({"timeouts": {"responseHeader": "300ms"}}))).await;
+    // An upload that outlasts the response's head leaves the backend's connection with a task of its own.
+    for after_upload in [false, true] {
+        eventually("a response in time", async || (shop.visit("/").await.status == 200).then_some(())).await;
+        if after_upload {
+            let (sender, body) = body_channel();
+            let mut client = Connection::http1(shop.proxy()).await;
+            let response = client.open(Call::new("POST", HOST, "/echo").body(body)).await.unwrap();
+            drop(sender);
+            assert_eq!(Reply::read(response).await.unwrap().status, 200);
+        }
+        let connections = pod.connections();
+        // Over HTTP/2, where no other timer wakes the request.
+        assert_own_reply(&Connection::h2c(shop.proxy()).await.send(Call::get(HOST, "/wait")).await, 504);
+        assert_eq!(pod.connections(), connections);
+    }
+}
+
+#[tokio::test]
 async fn the_request_timeout_cuts_a_body_and_the_response_header_timeout_does_not() {
     let pod = Pod::serve(async |_| {
         let (sender, body) = body_channel();

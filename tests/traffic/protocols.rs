@@ -107,6 +107,27 @@ async fn each_server_sent_event_arrives_before_the_next_is_sent() {
 }
 
 #[tokio::test]
+async fn a_slow_stream_holds_back_no_other_response_on_a_busy_worker() {
+    let pod = Pod::start("a");
+    let shop = Shop::with_one_worker(&[pod.address()]).await;
+    let client = Connection::h2c(shop.proxy()).await;
+    let send = |target| {
+        let mut client = client.share();
+        async move { client.send(Call::get(HOST, target)).await }
+    };
+    let slow = tokio::spawn(send("/wait"));
+    pod.wait_requests(1).await;
+    // Each wave is one large batch of writes, and nothing comes after it to stir the connection.
+    for _ in 0..20 {
+        let replies = join_all((0..32).map(|_| send("/"))).await;
+        assert!(replies.iter().all(|reply| reply.text() == "a"));
+    }
+    assert!(!slow.is_finished());
+    pod.release();
+    assert_eq!(slow.await.unwrap().text(), "a");
+}
+
+#[tokio::test]
 async fn head_204_and_304_have_no_body_and_leave_the_connection_usable() {
     each_pairing(&Wire::PLAIN, &Wire::PLAIN, async |rig| {
         let pod = rig.pod().serve(async |request| {
