@@ -48,7 +48,8 @@ pub(super) struct Exchange {
     pub(super) span: Option<RequestSpan>,
     /// For an HTTP/2 stream, and for forwarding.
     pub(super) memory: [Option<Reservation>; 2],
-    counts: Option<Arc<RouteCounts>>,
+    /// Where it will be recorded.
+    pub(super) counts: Option<Arc<RouteCounts>>,
     in_flight: Option<InFlight>,
     logged: Option<Box<Logged>>,
     /// `None` for a request that wakegate makes by itself, which is left out of the metrics.
@@ -133,11 +134,6 @@ impl Exchange {
         let client =
             || (self.client_address(), self.head.headers.get(USER_AGENT).map_or(&[][..], HeaderValue::as_bytes));
         self.in_flight = Some(route.counts.begin(self.began, awake, client));
-    }
-
-    /// Where it will be recorded.
-    pub(super) fn counts(&self) -> Option<&RouteCounts> {
-        self.counts.as_deref()
     }
 
     /// Sending it twice does no harm, and nothing of it is used up by the first time.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, Version};
+use http::{Response, StatusCode};
 
 use super::body::Body;
 use super::error::Error;
@@ -15,7 +15,7 @@ use crate::counts::Moment;
 use crate::net::BoxError;
 use crate::net::tls::Alpn;
 use crate::routing::Route;
-use crate::upstream::{AppProtocol, Backend, Choice, DialError, Failure, Lease, RequestBody, Transport};
+use crate::upstream::{AppProtocol, Backend, Choice, DialError, Failure, Lease, Outgoing, Transport};
 
 /// How often a request that has already waited asks again for the memory to be forwarded.
 const MEMORY_RECHECK: Duration = Duration::from_millis(20);
@@ -148,8 +148,8 @@ async fn attempt(
     tries.spare =
         (is_replayable && (was_reused || may_retry)).then(|| SpareHead::of(&exchange.head, exchange.survey.bytes));
     let now = if is_prompt { exchange.began } else { Moment::now() };
-    let (request, mut lease) = (take_request(exchange), Some(lease));
-    let (route, counts) = (hold.route, exchange.counts());
+    let (request, mut lease) = (Outgoing { head: &mut exchange.head, body: &mut exchange.body }, Some(lease));
+    let (route, counts) = (hold.route, exchange.counts.as_deref());
     let prefetch = move || {
         route.prefetch();
         counts.inspect(|counts| counts.prefetch_for_end());
@@ -210,13 +210,4 @@ fn transport<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Backend) ->
         _ => Alpn::Http1,
     };
     Ok(Transport { tls: is_tls.then(|| (&**backend.name(), custom)), versions })
-}
-
-fn take_request(exchange: &mut Exchange) -> Request<RequestBody> {
-    let mut request = Request::new(std::mem::take(&mut exchange.body));
-    *request.method_mut() = exchange.head.method.clone();
-    *request.version_mut() = Version::HTTP_11;
-    *request.uri_mut() = std::mem::take(&mut exchange.head.uri);
-    *request.headers_mut() = std::mem::take(&mut exchange.head.headers);
-    request
 }

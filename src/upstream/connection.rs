@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::request::Parts;
+use http::{Request, Response, Version};
 use tokio::time::{Sleep, sleep_until};
 
 use super::request_body::SentAt;
@@ -23,6 +24,25 @@ pub(super) enum Protocol {
 pub struct Connection {
     pub(super) protocol: Protocol,
     pub(super) is_reused: bool,
+}
+
+/// A request that is left where it lies until it is sent. Each future that it passed through would keep two copies.
+pub struct Outgoing<'r> {
+    /// With an origin-form target and a `Host`.
+    pub head: &'r mut Parts,
+    pub body: &'r mut RequestBody,
+}
+
+impl Outgoing<'_> {
+    /// Leaves the head its method and version.
+    pub(super) fn take(self) -> Request<RequestBody> {
+        let mut request = Request::new(std::mem::take(self.body));
+        *request.method_mut() = self.head.method.clone();
+        *request.version_mut() = Version::HTTP_11;
+        *request.uri_mut() = std::mem::take(&mut self.head.uri);
+        *request.headers_mut() = std::mem::take(&mut self.head.headers);
+        request
+    }
 }
 
 /// Why a request got no response.
@@ -49,26 +69,26 @@ impl Connection {
         matches!(self.protocol, Protocol::Http2(_))
     }
 
-    /// Sends a request that has an origin-form target and a `Host`. Once it is sent whole, its response's
-    /// head has `header_timeout` to come, unless that is zero. The response's body takes over the lease.
+    /// Once the request is sent whole, its response's head has `header_timeout` to come, unless that is zero.
+    /// The response's body takes over the lease.
     /// `on_news` is called just before a read from an HTTP/1 connection that may bring the response.
     pub async fn send(
         self,
-        request: Request<RequestBody>,
+        request: Outgoing<'_>,
         lease: &mut Option<Lease>,
         pool: &Arc<Pool>,
         now: Moment,
         header_timeout: Duration,
         on_news: impl Fn(),
     ) -> Result<Response<ResponseBody>, Failure> {
-        let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body().sent_at() };
+        let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body.sent_at() };
         match self.protocol {
             Protocol::Http1(mut connection) => {
                 let response = connection.send(request, deadline, on_news).await?;
                 Ok(response.map(|body| ResponseBody::http1(body, connection, lease.take(), pool)))
             }
             Protocol::Http2(stream) => {
-                let (response, rest) = Box::pin(stream.send(request, deadline)).await?;
+                let (response, rest) = Box::pin(stream.send(request.take(), deadline)).await?;
                 Ok(ResponseBody::http2(response, rest, lease.take()))
             }
         }

@@ -20,7 +20,7 @@ use super::connection::{HeaderDeadline, LazyTimer};
 use super::dial::Security;
 use super::driver::Driver;
 use super::request_body::ClientBodyError;
-use super::{Failure, RequestBody};
+use super::{Failure, Outgoing, RequestBody};
 use crate::net::{MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, WIDE_READ, Wire};
 
 /// Dropping it closes the connection, unless its response is complete and its upload is not.
@@ -87,12 +87,12 @@ impl Connection {
 
     pub(super) async fn send(
         &mut self,
-        mut request: Request<RequestBody>,
+        request: Outgoing<'_>,
         deadline: HeaderDeadline,
         on_news: impl Fn(),
     ) -> Result<Response<Incoming>, Failure> {
-        request.body_mut().head_for(self.plain_wire());
-        let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request)));
+        request.body.head_for(self.plain_wire());
+        let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request.take())));
         let response = poll_fn(|cx| {
             if self.driver.has_news() {
                 on_news();

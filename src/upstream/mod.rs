@@ -15,7 +15,7 @@ mod response_body;
 
 pub use backend::{AppProtocol, Backend, Endpoints, ServiceAddress};
 pub use choice::Choice;
-pub use connection::{Connection, Failure};
+pub use connection::{Connection, Failure, Outgoing};
 pub use dial::{DialError, Transport};
 pub use peer::Lease;
 pub use pool::{Pool, PoolOptions};
