@@ -55,7 +55,7 @@ pub(super) fn flush() {
     OUTBOX.with_borrow_mut(Outbox::send);
 }
 
-/// Whether this worker had many connections to write to, the last time that it had any.
+/// Whether this worker's last flush held many writes.
 pub(super) fn is_busy() -> bool {
     OUTBOX.with_borrow(|outbox| outbox.last_batch >= BUSY_BATCH)
 }
