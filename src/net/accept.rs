@@ -9,9 +9,11 @@ use std::time::Duration;
 use prometheus::{IntCounter, IntGauge};
 use socket2::SockRef;
 use tokio::net::TcpStream;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use super::backlog::Backlog;
+use super::deferral::{RushMeter, defer_in_rushes};
 use super::server::{Handler, Shared, pin_in_place};
 use super::{Listener, Memory, Reservation, Socket, connection, shortcut, socket, tls};
 
@@ -76,13 +78,13 @@ pub(super) fn start<H: Handler>(
     socket::tune(&SockRef::from(&listener.socket))?;
     let runtime = &shared.workers[0].runtime;
     let _entered = runtime.enter();
-    let backlog = Backlog::of(listener.socket)?;
+    let backlog = Arc::new(Backlog::of(listener.socket)?);
     let acceptor = Acceptor { backlog, tls: listener.tls, shared: Arc::clone(shared), handler: Arc::clone(handler) };
     Ok(runtime.spawn(acceptor.run()))
 }
 
 struct Acceptor<H> {
-    backlog: Backlog,
+    backlog: Arc<Backlog>,
     tls: Option<tls::Acceptor>,
     shared: Arc<Shared>,
     handler: Arc<H>,
@@ -90,17 +92,25 @@ struct Acceptor<H> {
 
 impl<H: Handler> Acceptor<H> {
     async fn run(self) {
-        let mut drain = std::pin::pin!(self.shared.drain.cancelled());
+        let rush = Arc::new(Notify::new());
+        let mut meter = RushMeter::new(Arc::clone(&rush));
+        let (backlog, shared) = (Arc::clone(&self.backlog), Arc::clone(&self.shared));
+        // A task of its own, as a full backlog would starve it here.
+        let mut may_close = tokio::spawn(async move {
+            defer_in_rushes(&backlog, &rush, &shared.wind_down).await;
+            shared.drain.cancelled().await;
+        });
         let mut is_failing = false;
-        loop {
+        while !may_close.is_finished() {
             let accepted = tokio::select! {
                 biased;
                 accepted = self.backlog.next() => accepted,
-                () = &mut drain => break,
+                _ = &mut may_close => break,
             };
             match accepted {
                 Ok((socket, address)) => {
                     is_failing = false;
+                    meter.count_accept(|| self.shared.connections());
                     self.hand_over(socket, address).await;
                 }
                 Err(error) => {
@@ -110,9 +120,6 @@ impl<H: Handler> Acceptor<H> {
                     }
                     tokio::time::sleep(4 * PAUSE).await;
                 }
-            }
-            if self.shared.is_draining.load(Relaxed) && self.shared.drain.is_cancelled() {
-                break;
             }
         }
         // Closing the listener would reset whatever the kernel has already accepted.

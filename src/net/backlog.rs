@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::{self, IpAddr, Ipv4Addr};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{SockRef, Socket};
@@ -53,5 +54,11 @@ impl Backlog {
             Ok(0) => Err(io::ErrorKind::WouldBlock.into()),
             _ => Ok(()),
         }
+    }
+}
+
+impl AsFd for Backlog {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

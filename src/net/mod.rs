@@ -5,6 +5,7 @@ mod backlog;
 mod capacity;
 mod client;
 mod connection;
+mod deferral;
 mod flow;
 mod head_scan;
 mod http1;

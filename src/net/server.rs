@@ -69,7 +69,9 @@ pub(super) struct Shared {
     pub(super) workers: Box<[Worker]>,
     /// Connections over the limit.
     pub(super) surplus: AtomicUsize,
+    /// The same as `wind_down`, without a lock.
     pub(super) is_draining: AtomicBool,
+    pub(super) wind_down: CancellationToken,
     pub(super) drain: CancellationToken,
 }
 
@@ -117,6 +119,7 @@ impl Server {
             workers: workers.into(),
             surplus: AtomicUsize::new(0),
             is_draining: AtomicBool::new(false),
+            wind_down: CancellationToken::new(),
             drain: CancellationToken::new(),
         });
         let handler = Arc::new(handler);
@@ -130,6 +133,7 @@ impl Server {
     /// From now on each HTTP/1 response ends its connection, so that clients move elsewhere before the drain.
     pub fn wind_down(&self) {
         self.shared.is_draining.store(true, Relaxed);
+        self.shared.wind_down.cancel();
     }
 
     /// Stops accepting, and waits for every connection to end. Returns how many outlasted `timeout`,
