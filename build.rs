@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("super::SmallCodec")
         .compile_fds(descriptors.clone())?;
 
-    // The demo, the tests and the benchmarks call the scaler as KEDA does.
+    // The demo and the tests call the scaler as KEDA does.
     let client = out.join("client");
     fs::create_dir_all(&client)?;
     tonic_prost_build::configure().build_server(false).out_dir(client).compile_fds(descriptors)?;

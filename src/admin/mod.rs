@@ -2,6 +2,7 @@
 
 pub mod interceptor;
 pub mod metrics;
+pub mod operator;
 pub mod probes;
 mod queue;
 pub mod reply;

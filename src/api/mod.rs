@@ -9,3 +9,4 @@ pub mod duration;
 pub mod http_scaled_object;
 pub mod interceptor_route;
 pub mod route_policy;
+pub mod values;

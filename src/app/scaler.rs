@@ -9,7 +9,7 @@ use super::{Result, Selection, Signals, bind, block_on};
 use crate::{
     admin::{self, reply},
     scaler::{self, Scaler, Server, ServerTls, TlsFiles},
-    source::{Health, Key, ScalerFeed},
+    source::{Key, ScalerFeed},
     telemetry::otel,
 };
 
@@ -30,7 +30,7 @@ pub fn run(options: Options) -> Result {
         let mut signals = Signals::install()?;
         let _otel = otel::start(options.otel, None)?;
         let tls = options.tls.map(ServerTls::load).transpose()?;
-        let feed = ScalerFeed::start(options.source.connect().await?, options.admin_service, Health::default())?;
+        let feed = ScalerFeed::start(options.source.connect().await?, options.admin_service)?;
         let scaler = Scaler::new(options.scaler);
         let server = Server::new(scaler.clone(), tls)?;
 

@@ -17,15 +17,19 @@ pub struct Selection {
 impl Selection {
     /// Call this on the runtime that will run the watches: the cluster's client spawns a task there.
     pub async fn connect(self) -> Result<source::Options, source::Error> {
-        let origin = match self.manifests {
-            Some(path) => Origin::Manifests(path),
+        let origin = match &self.manifests {
+            Some(path) => Origin::Manifests(path.clone()),
             None => Origin::Cluster(source::connect(self.kubeconfig.as_deref()).await?),
         };
-        Ok(source::Options {
+        Ok(self.read_from(origin))
+    }
+
+    pub(super) fn read_from(self, origin: Origin) -> source::Options {
+        source::Options {
             origin,
             namespaces: self.namespaces,
             ignored_namespaces: self.ignored_namespaces,
             ingress_class: self.ingress_class,
-        })
+        }
     }
 }

@@ -99,7 +99,7 @@ struct ListenerArgs {
     metrics_auth: bool,
     /// A folder with tls.crt and tls.key, reloaded on change [default: a self-signed certificate]
     #[arg(long, value_name = "FOLDER")]
-    metrics_cert_dir: Option<String>,
+    metrics_cert_dir: Option<PathBuf>,
     /// Accepted for compatibility; there is no profiling endpoint
     #[arg(long, value_name = "ADDRESS")]
     profiling_bind_address: Option<String>,
@@ -112,7 +112,7 @@ pub fn run(args: Args) -> app::Result {
     let lease = args.election.timing()?;
     args.log.init(Encoder::Console)?;
     let listeners = args.listeners;
-    if listeners.profiling_bind_address.is_some_and(|address| !address.is_empty()) {
+    if listeners.profiling_bind_address.is_some() {
         tracing::info!("--profiling-bind-address is ignored: there is no profiling endpoint");
     }
     let bound = |address: Address| Address { ip: address.ip.or(args.bind.bind_address), ..address };
@@ -124,10 +124,7 @@ pub fn run(args: Args) -> app::Result {
         address.port = SECURE_METRICS_PORT;
     }
     app::operator::run(app::operator::Options {
-        kubeconfig: args.cluster.kubeconfig,
-        namespaces: args.operator_watch_namespace,
-        ignored_namespaces: args.cluster.ignore_namespaces,
-        ingress_class: args.cluster.ingress_class,
+        selection: args.cluster.selection(args.operator_watch_namespace),
         publish_service: args.publish_service,
         scaler_service: args.operator_external_scaler_service,
         scaler_port: args.operator_external_scaler_port,
@@ -137,7 +134,7 @@ pub fn run(args: Args) -> app::Result {
         metrics,
         metrics_secure: listeners.metrics_secure,
         metrics_auth: listeners.metrics_auth,
-        metrics_cert_dir: listeners.metrics_cert_dir.filter(|folder| !folder.is_empty()).map(PathBuf::from),
+        metrics_cert_dir: listeners.metrics_cert_dir,
     })
 }
 

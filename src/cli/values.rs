@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::api::values::{is_name, network};
 pub use crate::app::settings::{boolean, duration};
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -62,12 +63,9 @@ pub fn list<T>(text: &str, item: impl Fn(&str) -> Result<T, String>) -> Result<L
     items.map(item).collect()
 }
 
-/// Address ranges; a lone address is a range of one.
 pub fn networks(text: &str) -> Result<List<IpNet>, String> {
     list(text, |item| {
-        item.parse()
-            .or_else(|_| item.parse::<IpAddr>().map(IpNet::from))
-            .map_err(|_| "expected comma-separated address ranges, such as 10.0.0.0/8,fd00::/8".into())
+        network(item).ok_or_else(|| "expected comma-separated address ranges, such as 10.0.0.0/8,fd00::/8".into())
     })
 }
 
@@ -89,8 +87,7 @@ pub fn namespace(text: &str) -> Result<String, String> {
 /// The name of an object in a namespace.
 pub fn object_name(text: &str) -> Result<String, String> {
     let name = text.trim();
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
-    if (1..=253).contains(&name.len()) && name.chars().all(allowed) {
+    if is_name(name) {
         Ok(name.to_owned())
     } else {
         Err("expected a name without a namespace: lower-case letters, digits, dashes and dots".into())

@@ -33,7 +33,7 @@ impl From<kube::Error> for Error {
         match error {
             kube::Error::Api(status) if status.code == 409 => Self::Conflict,
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
-            other => Self::Unanswered(other.to_string()),
+            other => Self::Unanswered(crate::telemetry::log::causes(&other)),
         }
     }
 }

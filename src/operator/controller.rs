@@ -12,20 +12,14 @@ use super::known::{Arrival, Case, Known};
 use super::route::Context;
 use super::status::Schema;
 use super::{Options, addresses, metrics};
-use crate::source::{self, Health, Id, Origin, Reviewer, Seen};
+use crate::source::{self, Id, Reviewer, Seen};
 
 /// Each job makes one call at a time, so this bounds the load on the API server.
 const JOBS: usize = 8;
 
 /// Never ends unless it cannot start. Dropping it stops every watch and write.
 pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source::Error> {
-    let feed = source::Options {
-        origin: Origin::Cluster(client.clone()),
-        namespaces: options.namespaces.clone(),
-        ignored_namespaces: options.ignored_namespaces.clone(),
-        ingress_class: options.ingress_class.clone(),
-    };
-    let mut reviewer = Reviewer::start(feed, Health::default())?;
+    let mut reviewer = Reviewer::start(options.source.clone())?;
     let context = Context {
         client: Client(client.clone()),
         recorder: Recorder::new(),

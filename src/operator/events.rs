@@ -11,7 +11,7 @@ use super::client::{Client, Error};
 use super::{fingerprint, timestamp};
 use crate::source::{Key, Kind};
 
-/// How long a namespace that refused an Event gets no other.
+/// The longest that a namespace that refused an Event gets no other.
 const FORBIDDEN_PAUSE: Duration = Duration::from_mins(10);
 
 pub struct Event<'a> {

@@ -30,10 +30,7 @@ use crate::source::{self, Key};
 use election::Election;
 
 pub struct Options {
-    /// Empty means all.
-    pub namespaces: Vec<String>,
-    pub ignored_namespaces: Vec<String>,
-    pub ingress_class: Option<String>,
+    pub source: source::Options,
     /// The Service whose address goes into each Ingress's status.
     pub publish_service: Option<Key>,
     /// Where KEDA reaches the scaler, as `host:port`.

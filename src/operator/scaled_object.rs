@@ -241,21 +241,29 @@ fn looks_generated(key: &Key, object: &Value) -> bool {
         && spec["advanced"]["restoreToOriginalReplicaCount"] == true
 }
 
-/// The keys are tried in the scaler's order.
+/// As the scaler reads it: the first key that is present counts, even if it is empty.
 fn route_of(namespace: &str, trigger: &Value) -> Option<(Kind, Key)> {
     if !matches!(text(&trigger["type"]), "external" | "external-push") {
         return None;
     }
     [(Kind::InterceptorRoute, "interceptorRoute"), (Kind::HttpScaledObject, "httpScaledObject")]
         .into_iter()
-        .map(|(kind, field)| (kind, text(&trigger["metadata"][field])))
-        .find(|(_, name)| !name.is_empty())
+        .find_map(|(kind, field)| Some((kind, trigger["metadata"][field].as_str()?.trim())))
+        .filter(|(_, name)| !name.is_empty())
         .map(|(kind, name)| (kind, Key::new(namespace, name)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_trigger_is_read_as_the_scaler_reads_it() {
+        let read = |metadata| route_of("ns", &serde_json::json!({"type": "external-push", "metadata": metadata}));
+        let padded = serde_json::json!({"httpScaledObject": " shop "});
+        assert_eq!(read(padded), Some((Kind::HttpScaledObject, Key::new("ns", "shop"))));
+        assert_eq!(read(serde_json::json!({"interceptorRoute": "", "httpScaledObject": "shop"})), None);
+    }
 
     fn owned(content: u64) -> Existing {
         Existing { owner: Owner::Namesake(7), content, has_add_on_fields: false, deleting: false, routes: [].into() }

@@ -64,16 +64,10 @@ impl Catalog {
                 )
             }));
         };
-        let targets = Targets {
+        Ok(Targets {
             concurrency: scaling.concurrency.map(f64::from),
             rate: scaling.rate.map(|rate| f64::from(rate.target)),
-        };
-        if targets.each().next().is_none() {
-            return Err(Status::failed_precondition(format!(
-                "{kind} {key} has no usable metric: set spec.scalingMetric.concurrency or .requestRate"
-            )));
-        }
-        Ok(targets)
+        })
     }
 
     /// The window of the route's rate. One is kept for other routes too, so that a change of

@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, core::Collector};
+use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts};
 
 use super::tracker::Census;
+use crate::telemetry::metrics::register;
 
 const FETCH_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0];
 
@@ -35,44 +36,38 @@ impl Metrics {
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
-    fetch_duration: registered(Histogram::with_opts(
+    fetch_duration: register(Histogram::with_opts(
         HistogramOpts::new(
             "scaler_pinger_fetch_duration_seconds",
             "Time to get all of one interceptor's counts: a poll, or the start of a stream.",
         )
         .buckets(FETCH_BUCKETS.to_vec()),
     )),
-    fetch_errors: registered(IntCounter::new(
+    fetch_errors: register(IntCounter::new(
         "scaler_pinger_fetch_errors_total",
         "Polls and streams that failed, or whose reply was malformed or too large.",
     )),
-    unreachable: registered(IntGauge::new("scaler_pinger_unreachable_pods", "Interceptors whose last fetch failed.")),
-    endpoints: registered(IntGauge::new(
+    unreachable: register(IntGauge::new("scaler_pinger_unreachable_pods", "Interceptors whose last fetch failed.")),
+    endpoints: register(IntGauge::new(
         "scaler_pinger_endpoints",
         "Interceptors behind the admin Service, starting and draining ones included.",
     )),
-    fresh: registered(IntGauge::new("wakegate_scaler_fresh_replicas", "Interceptors whose counts are being served.")),
-    stale: registered(IntGauge::new(
+    fresh: register(IntGauge::new("wakegate_scaler_fresh_replicas", "Interceptors whose counts are being served.")),
+    stale: register(IntGauge::new(
         "wakegate_scaler_stale_replicas",
         "Interceptors that may have requests but whose counts are too old to serve.",
     )),
-    wakes: registered(IntCounter::new("wakegate_scaler_wakes_total", "First requests for a sleeping route.")),
-    streams: registered(IntGauge::new("wakegate_scaler_streams", "Open StreamIsActive streams.")),
-    activations: registered(IntCounterVec::new(
+    wakes: register(IntCounter::new("wakegate_scaler_wakes_total", "First requests for a sleeping route.")),
+    streams: register(IntGauge::new("wakegate_scaler_streams", "Open StreamIsActive streams.")),
+    activations: register(IntCounterVec::new(
         Opts::new(
             "wakegate_scaler_activations_total",
             "Messages sent on StreamIsActive streams, by reason: wake, held or served.",
         ),
         &["reason"],
     )),
-    unavailable: registered(IntCounter::new(
+    unavailable: register(IntCounter::new(
         "wakegate_scaler_unavailable_total",
         "Calls answered with UNAVAILABLE because the counts were not known.",
     )),
 });
-
-fn registered<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
-    let metric = metric.expect("the name is a valid constant");
-    prometheus::register(Box::new(metric.clone())).expect("each name is registered once");
-    metric
-}

@@ -105,9 +105,7 @@ impl<'a> Trigger<'a> {
             }
             Subject::Route(kind) => {
                 let targets = catalog.targets(kind, &self.key())?;
-                // It has one metric, and of two the rate counts.
-                let last = targets.each().last();
-                Vec::from_iter(last.map(|(measure, target)| self.only_metric(measure, target)))
+                targets.each().map(|(measure, target)| self.only_metric(measure, target)).collect()
             }
             Subject::Fleet(target) => vec![self.only_metric(Measure::Concurrency, target)],
             // No object's name has an underscore, so these cannot collide with a route's.

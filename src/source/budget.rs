@@ -10,7 +10,7 @@ const LIMIT: usize = MEBIBYTES_PER_NAMESPACE << 20;
 /// About what an entry costs apart from its text, so that many tiny ones count too.
 const ENTRY_OVERHEAD: usize = 128;
 
-/// First come, first served. Updates pass through it before they are queued anywhere.
+/// First come, first served. A watch's updates pass through it before they are queued anywhere.
 #[derive(Default)]
 pub struct Budget {
     used: HashMap<Box<str>, usize>,

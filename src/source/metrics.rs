@@ -7,6 +7,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 use super::health::{Health, State};
+use crate::telemetry::metrics::register;
 
 pub static RELISTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("wakegate_source_relists_total", "Times that a watch had to list everything again.");
@@ -43,13 +44,6 @@ impl Drop for ExportedStaleness {
         // An operator starts a new source each time that it wins the lease.
         let _ = prometheus::unregister(Box::new(self.0.clone()));
     }
-}
-
-fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
-    let collector = collector.expect("metric names and labels are constants");
-    // Fails only for a second source in one process, whose series then go unexported.
-    let _ = prometheus::register(Box::new(collector.clone()));
-    collector
 }
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use super::key::{Id, Key, Kind};
 use super::model::{Object, Purpose};
 use super::problem::{Class, Problem};
 use super::store::Changes;
-use super::subscription::{Need, Scope, Subscription};
+use super::subscription::{BACKENDS, Need, Scope, Subscription};
 use super::{Error, Health, Options, metrics};
 use crate::counts::Registry;
 use crate::net::tls::Hosts;
@@ -36,10 +36,7 @@ pub struct Publisher {
 impl Publisher {
     /// Starts the watches on the current runtime, or reads the manifests.
     pub fn start(options: Options, outputs: Outputs, health: Health) -> Result<Self, Error> {
-        let mut subscriptions = Subscription::for_routes(
-            &options,
-            &[(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)],
-        );
+        let mut subscriptions = Subscription::for_routes(&options, &BACKENDS);
         if let Some((key, _)) = &outputs.settings {
             subscriptions.push(Subscription {
                 kind: Kind::Settings,

@@ -12,28 +12,26 @@ use crate::counts::Registry;
 pub struct Reviewer {
     feed: Feed,
     compiler: Compiler,
-    health: Health,
 }
 
 impl Reviewer {
     /// Starts the watches on the current runtime. They end when this is dropped.
-    pub fn start(options: Options, health: Health) -> Result<Self, Error> {
+    pub fn start(options: Options) -> Result<Self, Error> {
         let subscriptions = Subscription::for_routes(
             &options,
             &[(Kind::Service, Need::Optional), (Kind::ScaledObject, Need::Optional)],
         );
-        let feed = Feed::start(options, Purpose::Reviewing, subscriptions, &health)?;
-        Ok(Self { feed, compiler: Compiler::new(Arc::new(Registry::new(false)), true), health })
+        let feed = Feed::start(options, Purpose::Reviewing, subscriptions, &Health::default())?;
+        Ok(Self { feed, compiler: Compiler::new(Arc::new(Registry::new(false)), true) })
     }
 
-    /// Shows `tap` every version of the routes, policies, Services and ScaledObjects, and returns
+    /// Shows `tap` every version of the routes, policies and ScaledObjects, and returns
     /// the objects whose diagnosis may have changed, which may be none.
     ///
     /// The first call returns once everything has been listed. Cancel-safe.
     pub async fn next(&mut self, tap: impl FnMut(Seen<'_>)) -> Vec<(Kind, Key)> {
         let changes = self.feed.changes(tap).await;
         let applied = self.compiler.apply(&self.feed.store, &changes);
-        self.health.set_synced();
         applied.touched.into_iter().collect()
     }
 

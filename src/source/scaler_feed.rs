@@ -7,7 +7,6 @@ use super::{Error, Health, Key, Kind, Options};
 
 pub struct ScalerFeed {
     feed: Feed,
-    health: Health,
 }
 
 #[derive(Default)]
@@ -20,7 +19,7 @@ pub struct ScalerUpdate {
 
 impl ScalerFeed {
     /// Starts the watches on the current runtime, or reads the manifests.
-    pub fn start(options: Options, admin_service: Key, health: Health) -> Result<Self, Error> {
+    pub fn start(options: Options, admin_service: Key) -> Result<Self, Error> {
         let routes = [(Kind::HttpScaledObject, Need::IfInstalled), (Kind::InterceptorRoute, Need::Optional)];
         let mut subscriptions = Subscription::each(&routes, &options);
         subscriptions.push(Subscription {
@@ -28,7 +27,7 @@ impl ScalerFeed {
             need: Need::Required,
             scope: Scope::Service(admin_service),
         });
-        Ok(Self { feed: Feed::start(options, Purpose::Scaling, subscriptions, &health)?, health })
+        Ok(Self { feed: Feed::start(options, Purpose::Scaling, subscriptions, &Health::default())? })
     }
 
     /// Waits for changes. The first call gives everything. Cancel-safe.
@@ -54,7 +53,6 @@ impl ScalerFeed {
             };
             update.routes.push((kind, key, scaling));
         }
-        self.health.set_synced();
         update
     }
 }

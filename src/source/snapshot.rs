@@ -11,12 +11,10 @@ use super::files::{Loaded, Loader};
 use super::key::Id;
 use super::model::{Decoder, Purpose};
 use super::store::{Changes, Store};
-use super::subscription::{Need, Subscription};
+use super::subscription::{BACKENDS, Subscription};
 use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
 use crate::counts::Registry;
 use crate::routing::{Route, Table};
-
-const BACKENDS: [(Kind, Need); 2] = [(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
 
 pub struct Snapshot {
     compiler: Compiler,

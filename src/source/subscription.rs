@@ -15,6 +15,9 @@ pub enum Need {
     Optional,
 }
 
+/// What a table that forwards requests needs beside its routes.
+pub const BACKENDS: [(Kind, Need); 2] = [(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
+
 /// Whether a kind can be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Availability {

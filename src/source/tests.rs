@@ -375,3 +375,16 @@ fn a_config_map_past_the_budget_is_a_problem_of_the_route_that_names_it() {
     assert!(rig.reasons(Kind::InterceptorRoute, "d").is_empty());
     assert_eq!(rig.reasons(Kind::InterceptorRoute, "e"), ["ConfigMapOverBudget"]);
 }
+
+#[test]
+fn a_policy_whose_backend_tls_cannot_be_read_lets_nothing_out() {
+    for (limits, server_name) in [(json!("many"), "shop.test"), (json!({}), "not a name")] {
+        let mut rig = Rig::new(Purpose::Routing);
+        let target = json!({"kind": "InterceptorRoute", "name": "a"});
+        let spec = json!({"targetRefs": [target], "limits": limits, "tls": {"backend": {"serverName": server_name}}});
+        rig.put(&[route("a", "a.test", "web"), service("web", 80), object(Kind::RoutePolicy, "a", spec)]);
+        assert!(rig.find("a.test").unwrap().target.is_none(), "{server_name}");
+        let diagnosis = &rig.diagnoses()[&(Kind::RoutePolicy, Key::new("ns", "a"))];
+        assert!(format!("{diagnosis:?}").contains("so its routes answer 503"), "{diagnosis:?}");
+    }
+}

@@ -3,10 +3,19 @@
 use std::fmt::Write;
 use std::fs;
 
+use prometheus::core::Collector;
 use rustix::process::{Resource, getrlimit};
 
 /// The unit of times in `/proc`, which Linux fixes whatever the kernel's own tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
+
+/// Adds a metric to the default registry.
+pub fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
+    let collector = collector.expect("metric names and labels are constants");
+    // Fails only for a second source in one process, whose series then go unexported.
+    let _ = prometheus::register(Box::new(collector.clone()));
+    collector
+}
 
 /// The default registry, the build's version, and the standard `process_*` families.
 pub fn process_wide() -> String {

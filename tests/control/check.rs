@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::fixtures::{backend, config_map, created_on, ingress};
+use crate::fixtures::{backend, created_on, ingress};
 use crate::support::{
-    Manifests, Object, Output, Wakegate, http_scaled_object, repository, route, route_policy, service,
+    Manifests, Object, Output, Wakegate, config_map, http_scaled_object, repository, route, route_policy, service,
 };
 
 async fn check(manifests: &Manifests) -> Output {
@@ -167,4 +167,11 @@ async fn unreadable_files_and_empty_checks_fail() {
         assert!(output.stdout.contains(finding), "{finding}\n{}", output.stdout);
     }
     assert_eq!(output.code, Some(1));
+}
+
+#[tokio::test]
+async fn a_faulty_service_is_not_said_to_be_missing() {
+    let faulty = service("db").spec(json!({"type": "ExternalName"}));
+    let output = expect([faulty, route("db")], "externalName").await;
+    assert!(!output.contains("does not exist"), "{output}");
 }

@@ -2,12 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::fixtures::{
-    answering, config_map, ingress, problems, serves, tls_secret, wait_problem, wait_status, wait_text,
-};
+use crate::fixtures::{answering, ingress, problems, serves, tls_secret, wait_problem, wait_status, wait_text};
 use crate::support::{
-    Authority, Object, Pod, Wakegate, endpoint_slice, eventually, fetch, http_scaled_object, namespace, route,
-    route_policy, service, with_cluster, workload,
+    Authority, Object, Pod, Wakegate, config_map, endpoint_slice, eventually, fetch, http_scaled_object, namespace,
+    route, route_policy, service, with_cluster, workload,
 };
 
 /// Lets the ServiceAccount `default/gate` read these resources in one namespace.

@@ -96,3 +96,14 @@ async fn a_bad_argument_says_what_is_expected() {
         assert!(output.code == Some(2) && output.stderr.contains(message), "{}", output.stderr);
     }
 }
+
+#[tokio::test]
+async fn a_missing_port_comes_before_the_replies_for_a_sleeping_app() {
+    let manifests = Manifests::new([
+        service("shop"),
+        route("shop").spec(json!({"target": {"port": null, "portName": "absent"}})),
+        route_policy("shop").spec(json!({"dontWake": [{"userAgent": "bot"}]})),
+    ]);
+    expect(&manifests, &["shop.test"], &["result: 500", "wakes: the request counts for default/shop"]).await;
+    expect(&manifests, &["shop.test", "-H", "User-Agent: bot"], &["result: 500", "wakes: no"]).await;
+}

@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::fixtures::{answering, config_map, wait_status, wait_text};
-use crate::support::{Manifests, Object, Pod, Wakegate, eventually, external_name, fetch, route, workload};
+use crate::fixtures::{answering, wait_status, wait_text};
+use crate::support::{Manifests, Object, Pod, Wakegate, config_map, eventually, external_name, fetch, route, workload};
 
 fn as_yaml(name: &str) -> String {
     serde_saphyr::to_string(&answering(name).with(json!({"metadata": {"namespace": null}}))).unwrap()

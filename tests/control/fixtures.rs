@@ -39,15 +39,6 @@ pub fn tls_secret(name: &str, identity: &Identity) -> Value {
     })
 }
 
-pub fn config_map(name: &str, data: &Value) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": name, "namespace": "default", "labels": {"http.keda.sh/response-body": "true"}},
-        "data": data,
-    })
-}
-
 pub async fn wait_status(gate: &Wakegate, host: &str, status: u16) {
     eventually(&format!("{host} to answer {status}"), async || gate.get(host, "/").await.status == status).await;
 }

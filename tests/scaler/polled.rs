@@ -130,3 +130,20 @@ async fn a_bad_reply_is_a_failed_fetch_and_changes_nothing() {
     assert!(metric(&scaler, ERRORS).await >= 10);
     scaler.wait_log(&["larger than 8 MiB"]).await;
 }
+
+#[tokio::test]
+async fn a_reply_takes_no_room_between_polls() {
+    let manifests = Manifests::new([admin_slice(&[]), route("shop")]);
+    let scaler = scaler().env("KEDA_HTTP_QUEUE_TICK_DURATION", "1h").env("WAKEGATE_STALE_AFTER", "2h");
+    let scaler = scaler.manifests(&manifests).start().await;
+    let mut fleet = Vec::new();
+    for polls in 1..=3 {
+        let go = GoInterceptor::start(&json!({}));
+        go.set_raw(200, format!("{}{}", totals(1, 1), " ".repeat(6 << 20)));
+        fleet.push(go);
+        manifests.apply([admin_slice(&fleet.iter().map(GoInterceptor::address).collect::<Vec<_>>())]);
+        eventually("a poll", async || metric(&scaler, "scaler_pinger_fetch_duration_seconds_count").await >= polls)
+            .await;
+    }
+    assert_eq!(metric(&scaler, ERRORS).await, 0);
+}

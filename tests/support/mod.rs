@@ -1,15 +1,5 @@
 //! What the end-to-end suites share: the real binary, manifests, pods, clients and a real API
 //! server. Helpers panic on failure, with a message that says what was expected.
-//!
-//! ```ignore
-//! let pod = Pod::start("a");
-//! let manifests = Manifests::new(workload("shop", &[]));
-//! let gate = Wakegate::interceptor().manifests(&manifests).start().await;
-//! let held = tokio::spawn(gate.get("shop.test", "/"));
-//! gate.wait_in_flight("shop", 1).await;
-//! manifests.apply([endpoint_slice("shop", &[pod.address()])]);
-//! assert_eq!(held.await.unwrap().text(), "a");
-//! ```
 #![allow(dead_code, unused_imports, reason = "each test binary uses its own part of the harness")]
 
 mod body;
@@ -37,7 +27,8 @@ pub use manifests::{Manifests, write_atomically};
 pub use metrics::Metrics;
 pub use network::{add_host, isolated, pod_address};
 pub use objects::{
-    Object, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy, service, workload, yaml,
+    Object, config_map, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy, service,
+    workload, yaml,
 };
 pub use pod::{Pod, PodBuilder, Seen, read_head, respond};
 pub use process::Process;

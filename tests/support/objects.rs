@@ -110,3 +110,9 @@ pub fn yaml(text: &str) -> Vec<Value> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(text).expect("valid YAML");
     documents.into_iter().filter(Value::is_object).collect()
 }
+
+/// A ConfigMap that replies may take their bodies from.
+pub fn config_map(name: &str, data: &Value) -> Value {
+    let labels = json!({"http.keda.sh/response-body": "true"});
+    object("v1", "ConfigMap", name).with(json!({"metadata": {"labels": labels}, "data": data}))
+}

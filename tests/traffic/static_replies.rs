@@ -3,19 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::shop::{COLD_START, HOST, Shop, assert_own_reply, shop};
-use crate::support::{Call, Connection, Object, Pod};
+use crate::support::{Call, Connection, Object, Pod, config_map};
 
 fn at(path: &str, mode: &str, response: &Value) -> Value {
     json!({"rules": [{"paths": [{"value": path}]}], "responseMode": mode, "response": response})
-}
-
-fn config_map(name: &str, data: &Value) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": name, "labels": {"http.keda.sh/response-body": "true"}},
-        "data": data,
-    })
 }
 
 #[tokio::test]

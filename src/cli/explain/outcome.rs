@@ -11,6 +11,8 @@ use crate::net::tls::ClientAuth;
 use crate::routing::{Access, HostPattern, Match, Overflow, Policy, Route, Table};
 use crate::upstream::Backend;
 
+const NO_SUCH_PORT: &str = "500: the Service has no port of that name";
+
 /// How many pods, paths or hosts a line lists.
 const LISTED: usize = 5;
 
@@ -62,8 +64,11 @@ impl Outcome {
         notes: &mut Vec<String>,
     ) -> Self {
         let uncounted = |by: String, always: bool, status: StatusCode| {
-            let awake = route.target.as_ref().filter(|backend| backend.is_ready() && !always);
-            let result = awake.map_or_else(|| format!("{} from {by}", status.as_u16()), |backend| forwarding(backend));
+            let result = match route.target.as_ref().filter(|_| !always) {
+                Some(backend) if backend.endpoints().port_missing => NO_SUCH_PORT.into(),
+                Some(backend) if backend.is_ready() => forwarding(backend),
+                _ => format!("{} from {by}", status.as_u16()),
+            };
             Self { wakes: format!("no; {by} is never counted"), ..Self::answer(result) }
         };
         if let Some(index) = *static_route
@@ -95,7 +100,7 @@ impl Outcome {
         notes.extend(route.policy.iter().flat_map(|policy| waiting_notes(policy, request)));
         let key = route.counts.key();
         if backend.endpoints().port_missing {
-            return Self::answer("500: the Service has no port of that name");
+            return Self { wakes: format!("the request counts for {key} all the same"), ..Self::answer(NO_SUCH_PORT) };
         }
         if backend.is_ready() {
             let wakes = format!("no, the app is awake; the request counts for {key} and keeps it so");

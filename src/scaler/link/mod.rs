@@ -3,7 +3,7 @@
 mod poll;
 mod stream;
 
-use std::{convert::Infallible, error::Error, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response, header::HOST};
@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
 use super::{Failure, Scaler, metrics::METRICS, tracker::ReplicaId, wire};
+use crate::telemetry::log::causes;
 
 /// For a dial, a whole poll, or the next bytes of a stream: three missed heartbeats.
 const DEADLINE: Duration = wire::HEARTBEAT.saturating_mul(3);
@@ -92,7 +93,7 @@ impl Link {
     }
 
     fn failed(&mut self, failure: &Failure) {
-        let error = with_causes(failure.as_ref());
+        let error = causes(failure.as_ref());
         let expected = self.scaler.update(|state| state.tracker.fail(self.replica));
         if expected {
             METRICS.fetch_errors.inc();
@@ -104,13 +105,6 @@ impl Link {
             debug!(address = %self.address, error, "cannot get an interceptor's counts");
         }
     }
-}
-
-fn with_causes(error: &dyn Error) -> String {
-    let causes = std::iter::successors(Some(error), |error| (*error).source());
-    // A parser's message may quote the whole of what it refused.
-    let texts: Vec<_> = causes.map(|cause| format!("{:.200}", cause.to_string())).collect();
-    texts.join(": ")
 }
 
 async fn in_time<T, E: Into<Failure>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Failure> {

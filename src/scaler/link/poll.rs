@@ -43,24 +43,27 @@ impl Link {
             if connection.sender.is_closed() {
                 connection = in_time(Connection::open(self.address)).await?;
             }
-            let (reply, _room) = in_time(fetch(&mut connection)).await?;
-            // All of it is checked first, so that a bad reply changes nothing.
-            let routes = parse(&reply)?;
-            self.scaler.update(|state| -> Result<(), Failure> {
-                state.tracker.begin(self.replica, None);
-                for (Key(key), counts) in &routes {
-                    let polled =
-                        Polled { key, concurrency: counts.concurrency, total: counts.total, rate: counts.rate };
-                    state.record(self.replica, Update::Poll(polled))?;
-                }
-                state.tracker.complete(self.replica);
-                Ok(())
-            })?;
+            self.poll_once(&mut connection).await?;
             self.fetched(started, "poll");
             if ticks.tick().await >= until {
                 return Ok(());
             }
         }
+    }
+
+    async fn poll_once(&self, connection: &mut Connection) -> Result<(), Failure> {
+        let (reply, _room) = in_time(fetch(connection)).await?;
+        // All of it is checked first, so that a bad reply changes nothing.
+        let routes = parse(&reply)?;
+        self.scaler.update(|state| -> Result<(), Failure> {
+            state.tracker.begin(self.replica, None);
+            for (Key(key), counts) in &routes {
+                let polled = Polled { key, concurrency: counts.concurrency, total: counts.total, rate: counts.rate };
+                state.record(self.replica, Update::Poll(polled))?;
+            }
+            state.tracker.complete(self.replica);
+            Ok(())
+        })
     }
 }
 

@@ -16,7 +16,7 @@ use super::Error;
 
 /// A client for `kubeconfig`, else for `KUBECONFIG`, the pod's own cluster or `~/.kube/config`.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-    let failed = |error: &dyn std::error::Error| Error::Cluster(request::causes(error));
+    let failed = |error: &dyn std::error::Error| Error::Cluster(crate::telemetry::log::causes(error));
     let options = KubeConfigOptions::default();
     let mut config = if let Some(path) = kubeconfig {
         let file = Kubeconfig::read_from(path).map_err(|error| failed(&error))?;

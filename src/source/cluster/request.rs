@@ -45,7 +45,7 @@ impl Failure {
     }
 
     pub fn broken(error: impl std::error::Error) -> Self {
-        Self::Broken(causes(&error))
+        Self::Broken(crate::telemetry::log::causes(&error))
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -54,18 +54,6 @@ impl Failure {
             Self::Silent(_) | Self::Broken(_) => None,
         }
     }
-}
-
-/// An error with those of its causes that it does not already spell out.
-pub fn causes(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }
 
 pub fn escape(text: &str) -> impl std::fmt::Display {

@@ -45,7 +45,7 @@ pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
             format!("the access rules of RoutePolicy {:?} cannot be enforced, so every request gets 403", key.name());
         lookup.report(Class::Warning, "Closed", message);
     }
-    let unusable = given.tls.to_backend.is_some() && policy.backend_tls.is_none();
+    let unusable = given.has_backend_tls && policy.backend_tls.is_none();
     if unusable && is_certain {
         let message =
             format!("the backend TLS of RoutePolicy {:?} cannot be set up, so the route answers 503", key.name());
@@ -56,12 +56,9 @@ pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
 
 /// Finds a policy's own problems.
 pub fn review(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) {
-    for error in &given.errors {
-        let effect = if given.has_access_rules {
-            "the policy has access rules, so its routes are closed"
-        } else {
-            "that part is left out"
-        };
+    for &(ref error, effect) in &given.errors {
+        let effect =
+            if given.has_access_rules { "the policy has access rules, so its routes are closed" } else { effect };
         lookup.report(Class::Rejected, "Invalid", format!("{error}; {effect}"));
     }
     build(lookup, key, given);

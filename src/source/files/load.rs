@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use super::{documents, schema, walk};
+use crate::api::values::is_name;
 use crate::source::Error;
 use crate::source::key::{Id, Key, Kind};
 use crate::source::model::{Decoder, Metadata, Object, Update};
@@ -164,11 +165,12 @@ impl<'a> Pass<'a> {
         }
         for to in wanted {
             if !matches!(&to.scope, Scope::Service(key) if metadata.service_name() != Some(key.name())) {
-                let update = decoder.decode(to.kind, &metadata, &json);
-                if let Some(error) = update.error {
+                let mut update = decoder.decode(to.kind, &metadata, &json);
+                let error = update.error.take();
+                self.loaded.updates.push(update);
+                if let Some(error) = error {
                     return Err(vec![error]);
                 }
-                self.loaded.updates.push(update);
             }
         }
         Ok(())
@@ -218,9 +220,4 @@ fn label(document: &Value) -> String {
         Some(name) => format!("{kind} {}/{}", namespace(document).escape_debug(), name.escape_debug()),
         None => format!("{kind} without a name"),
     }
-}
-
-/// Names go into keys, metric labels and host names, which rely on this.
-fn is_name(text: &str) -> bool {
-    (1..=253).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
 }

@@ -157,7 +157,7 @@ impl Decoder {
 
 /// Whether the operator is shown whole objects of this kind.
 pub fn is_shown(kind: Kind) -> bool {
-    kind.is_route() || matches!(kind, Kind::RoutePolicy | Kind::Service | Kind::ScaledObject)
+    kind.is_route() || matches!(kind, Kind::RoutePolicy | Kind::ScaledObject)
 }
 
 /// The few fields of an object's metadata that are used.

@@ -1,6 +1,5 @@
 //! RoutePolicies. A section with a mistake is left out, and the others stay.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -11,7 +10,7 @@ use serde_json::Value;
 
 use super::fields::{self, Reply};
 use super::parse;
-use crate::api::route_policy as api;
+use crate::api::{route_policy as api, values};
 use crate::net::tls::{BackendTls, Version};
 use crate::routing::{CachePolicy, CacheRule, HeaderMatch, PathPattern, PodLimits, Retry};
 use crate::source::key::{Id, Key, Kind};
@@ -20,6 +19,7 @@ use crate::source::key::{Id, Key, Kind};
 const LARGEST_EXPRESSION: usize = 256 << 10;
 /// What one policy's expressions share, in equal parts.
 const ALL_EXPRESSIONS: usize = 512 << 10;
+const NOTHING_GOES_OUT: &str = "the policy asks for TLS to the backend, so its routes answer 503";
 
 #[derive(Default)]
 pub struct Policy {
@@ -27,7 +27,10 @@ pub struct Policy {
     pub targets: Vec<Id>,
     /// It restricts who may use its routes, so it closes them when it cannot be enforced.
     pub has_access_rules: bool,
-    pub errors: Vec<String>,
+    /// It asks for TLS to the backend, so nothing goes out when that cannot be had.
+    pub has_backend_tls: bool,
+    /// Each with what follows from it, unless there are access rules.
+    pub errors: Vec<(String, &'static str)>,
     pub limits: Option<PodLimits>,
     pub dont_wake: Vec<DontWake>,
     pub waiting_page: Option<WaitingPage>,
@@ -83,10 +86,12 @@ impl Policy {
         targets.sort();
         targets.dedup();
         let has_access_rules = rules.iter().any(|rule| !rule.is_null());
-        let mut policy = Self { created, targets, has_access_rules, ..Self::default() };
+        let has_backend_tls = !loose["tls"]["backend"].is_null();
+        let mut policy = Self { created, targets, has_access_rules, has_backend_tls, ..Self::default() };
         match parse("spec", json) {
             Ok(spec) => policy.read(key, spec),
-            Err(error) => policy.errors.push(error),
+            Err(error) if has_backend_tls => policy.errors.push((error, NOTHING_GOES_OUT)),
+            Err(error) => policy.errors.push((error, "the whole policy is left out")),
         }
         policy
     }
@@ -98,7 +103,7 @@ impl Policy {
 
     fn read(&mut self, key: &Key, spec: api::Spec) {
         if spec.target_refs.is_empty() {
-            self.errors.push("spec.targetRefs: must not be empty".into());
+            self.errors.push(("spec.targetRefs: must not be empty".into(), "the policy applies to nothing"));
         }
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
         let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
@@ -113,14 +118,15 @@ impl Policy {
         self.cache = spec.cache.and_then(|given| self.keep(cache(given)));
         self.allow = spec.allow_cidrs.and_then(|given| self.keep(networks("spec.allowCIDRs", &given)));
         self.tls = tls(key, spec.tls.unwrap_or_default());
-        if let Some(name) = self.tls.to_backend.as_ref().and_then(|backend| backend.server_name.as_deref()) {
-            let checked = BackendTls::new(None, Some(name), None);
-            self.keep(checked.map_err(|error| format!("spec.tls.backend.serverName: {error}")));
+        if let Some(name) = self.tls.to_backend.as_ref().and_then(|backend| backend.server_name.as_deref())
+            && let Err(error) = BackendTls::new(None, Some(name), None)
+        {
+            self.errors.push((format!("spec.tls.backend.serverName: {error}"), NOTHING_GOES_OUT));
         }
     }
 
     fn keep<T>(&mut self, section: Result<T, String>) -> Option<T> {
-        section.map_err(|error| self.errors.push(error)).ok()
+        section.map_err(|error| self.errors.push((error, "that part is left out"))).ok()
     }
 }
 
@@ -187,8 +193,8 @@ fn expression(text: &str, size: usize) -> Result<Regex, String> {
 
 fn networks(field: &str, given: &[String]) -> Result<Box<[IpNet]>, String> {
     let networks = fields::each(field, given, |text| {
-        let network = text.parse::<IpNet>().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()));
-        network.ok_or_else(|| format!("expected a network such as 10.0.0.0/8, or an address, found {text:?}"))
+        values::network(text)
+            .ok_or_else(|| format!("expected a network such as 10.0.0.0/8, or an address, found {text:?}"))
     });
     networks.map(Into::into)
 }

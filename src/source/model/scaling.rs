@@ -54,6 +54,7 @@ impl Decoded {
             Rate { target: target(rate.target_value), window, granularity }
         });
         let concurrency = match (metric.concurrency, rate) {
+            // It has one metric, and of two the rate counts.
             (_, Some(_)) if kind == Kind::HttpScaledObject => None,
             (Some(concurrency), _) => Some(target(concurrency.target_value)),
             (None, Some(_)) => None,

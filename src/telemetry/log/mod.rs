@@ -1,5 +1,6 @@
 //! The process's log: `tracing` events, one line each, on stderr.
 
+mod causes;
 mod format;
 mod queue;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
+pub use causes::causes;
 pub use format::{Encoder, Format, TimeEncoding, escaped};
 use queue::Queue;
 

@@ -1,0 +1,15 @@
+//! Values that are written the same way in objects and in settings.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// Names go into keys, metric labels and host names, which rely on this.
+pub fn is_name(text: &str) -> bool {
+    (1..=253).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+}
+
+/// An address range; a lone address is a range of one.
+pub fn network(text: &str) -> Option<IpNet> {
+    text.parse().ok().or_else(|| Some(text.parse::<IpAddr>().ok()?.into()))
+}
