@@ -7,6 +7,8 @@ const FIELD: &[u8] = b"content-length:";
 
 #[derive(Debug, Default)]
 pub(super) struct HeadScan {
+    /// Past the empty lines that may come before a request.
+    has_begun: bool,
     /// How much of `FIELD` this line has matched; `None` once it differs.
     matched: Option<usize>,
     pub(super) has_seen_end: bool,
@@ -16,6 +18,10 @@ pub(super) struct HeadScan {
 impl HeadScan {
     /// Takes the head in any pieces, and ignores what follows it.
     pub(super) fn feed(&mut self, mut bytes: &[u8]) {
+        if !self.has_begun {
+            bytes = bytes.trim_ascii_start();
+            self.has_begun = !bytes.is_empty();
+        }
         while !self.has_seen_end {
             let Some(matched) = self.matched else {
                 let Some(line_end) = memchr::memchr(b'\n', bytes) else { return };
@@ -43,6 +49,7 @@ mod tests {
         for (head, expected) in [
             ("POST / HTTP/1.1\r\nConnection: x\r\nCONTENT-Length: 3\r\n\r\n", true),
             ("\r\nPOST / HTTP/1.1\ncontent-length:3\n\n", true),
+            ("\r\n\r\n\nPOST / HTTP/1.1\r\nContent-Length: 3\r\n\r\n", true),
             ("POST / HTTP/1.1\r\nX-Content-Length: 3\r\nContent-Lengthy: 3\r\n\r\n", false),
             ("POST / HTTP/1.1\r\nHost: a\r\n\r\n12\r\nContent-Length: 3\n\r\n", false),
         ] {

@@ -6,6 +6,7 @@ mod capacity;
 mod client;
 mod connection;
 mod deferral;
+pub mod digest;
 mod flow;
 mod head_scan;
 mod http1;
@@ -29,7 +30,7 @@ pub use memory::{Memory, Reservation};
 pub use server::{Listener, Options, Server};
 pub use shortcut::Shortcut;
 pub use socket::Socket;
-pub use stream::{Stream, WIDE_READ};
+pub use stream::{NARROW_READ, Stream, WIDE_READ};
 pub use timer::TimerWatch;
 pub use wire::Wire;
 

@@ -14,7 +14,7 @@ use super::{Memory, Reservation, Socket, Wire};
 
 /// hyper grows its buffer to the size of its reads, so capping the reads caps the buffer. Each step up is
 /// paid for from the budget: one chunk being written, the next one waiting, and what the growth left behind.
-const NARROW_READ: usize = 8 * 1024;
+pub const NARROW_READ: usize = 8 * 1024;
 const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 192 * 1024;
 /// More than a body makes before its shortcut takes over.

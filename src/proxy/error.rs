@@ -15,6 +15,7 @@ use super::exchange::Exchange;
 use super::reply;
 use crate::counts::Moment;
 use crate::net::BoxError;
+use crate::telemetry::log::causes;
 
 /// Failures beyond one in this long are logged at debug level, so that an outage cannot flood the log.
 const WARNING_INTERVAL: Duration = Duration::from_millis(100);
@@ -88,6 +89,8 @@ impl From<Refusal> for Error {
 }
 
 impl Error {
+    pub(super) const NO_SUCH_PORT: Self = Self::Misconfigured("the Service has no port of this name");
+
     /// The status, RFC 9209's error type, and the cause as metrics and logs name it.
     fn classify(&self) -> (u16, &'static str, &'static str) {
         match self {
@@ -120,8 +123,10 @@ impl Error {
     pub(super) fn respond(self, exchange: &mut Exchange) -> Response<Body> {
         let (status, kind, cause) = self.classify();
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        FAILURES.with_label_values(&[cause]).inc();
-        self.log(status, cause, exchange.route_key());
+        if !exchange.is_internal() {
+            FAILURES.with_label_values(&[cause]).inc();
+        }
+        self.log(exchange);
 
         let mut response = Response::new(Bytes::from(format!("{self}\n")));
         *response.status_mut() = status;
@@ -148,21 +153,19 @@ impl Error {
         reply::own(exchange, response, kind, cause, &self.to_string())
     }
 
-    fn log(&self, status: StatusCode, cause: &str, route: &str) {
+    pub(super) fn log(&self, exchange: &Exchange) {
         static NEXT_WARNING: AtomicU64 = AtomicU64::new(0);
-        let sources = || {
-            let sources = std::iter::successors(std::error::Error::source(self), |error| error.source());
-            Some(sources.map(ToString::to_string).collect::<Vec<_>>().join(": ")).filter(|text| !text.is_empty())
-        };
+        let ((status, _, cause), route) = (self.classify(), exchange.route_key());
+        let sources = || std::error::Error::source(self).map(causes);
         let now = Moment::now();
-        if status.is_server_error()
+        if status >= 500
             && NEXT_WARNING
                 .fetch_update(Relaxed, Relaxed, |due| (now.0 >= due).then(|| (now + WARNING_INTERVAL).0))
                 .is_ok()
         {
-            tracing::warn!(route, cause, status = status.as_u16(), error = sources(), "{self}");
+            tracing::warn!(route, cause, status, error = sources(), "{self}");
         } else {
-            tracing::debug!(route, cause, status = status.as_u16(), error = sources(), "{self}");
+            tracing::debug!(route, cause, status, error = sources(), "{self}");
         }
     }
 }

@@ -52,7 +52,7 @@ pub(super) struct Exchange {
     pub(super) counts: Option<Arc<RouteCounts>>,
     in_flight: Option<InFlight>,
     logged: Option<Box<Logged>>,
-    /// `None` for a request that wakegate makes by itself, which is left out of the metrics.
+    /// `None` for a request that wakegate makes by itself, which is left out of the request and error metrics.
     open: Option<OpenRequest>,
 }
 

@@ -67,6 +67,7 @@ pub(super) async fn to_target(exchange: &mut Exchange, hold: &mut Hold<'_>) -> R
                     return Ok(Outcome::Forwarded(response));
                 };
                 spare.restore(&mut exchange.head);
+                hold.note_acceptance();
                 Some(pause)
             }
             Attempt::Again => None,
@@ -179,6 +180,7 @@ async fn attempt(
             let spare = tries.spare.take().filter(|_| was_reused && !tries.needs_new_connection);
             spare.ok_or(Error::Broken(error))?.restore(&mut exchange.head);
             tries.needs_new_connection = true;
+            hold.note_acceptance();
             Ok(Attempt::Again)
         }
         Err(Failure::Tls(error)) => Err(Error::Tls(error)),
@@ -196,7 +198,7 @@ fn refused(lease: Lease, error: BoxError) -> Attempt {
 fn transport<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Backend) -> Result<Transport<'b>, Error> {
     let (outline, options) = (backend.outline(), exchange.session.options());
     if outline.port_missing {
-        return Err(Error::Misconfigured("the Service has no port of this name"));
+        return Err(Error::NO_SUCH_PORT);
     }
     let is_target = route.target.as_ref().is_some_and(|target| std::ptr::eq(&raw const **target, backend));
     let custom = route.policy.as_ref().and_then(|policy| policy.backend_tls.as_deref()).filter(|_| is_target);

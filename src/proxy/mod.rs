@@ -137,7 +137,7 @@ impl Proxy {
         let session = Arc::new(Session {
             proxy: Arc::clone(self),
             client: Arc::clone(client),
-            address: origin::spell(client.address),
+            address: HeaderValue::try_from(client.address.to_string()).unwrap_or(HeaderValue::from_static("unknown")),
         });
         tower::service_fn(move |request| request::handle(Exchange::begin(&session, request)))
     }

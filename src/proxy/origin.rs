@@ -2,28 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use ipnet::IpNet;
 
 use super::headers::{X_FORWARDED_FOR, X_FORWARDED_PROTO, members};
-
-pub(super) fn spell(address: IpAddr) -> HeaderValue {
-    let text = match address {
-        // `Display` takes a thirtieth of the instructions that a new connection does.
-        IpAddr::V4(address) => {
-            let mut text = Vec::with_capacity("255.255.255.255.".len());
-            for octet in address.octets() {
-                let digits = [octet / 100, octet / 10 % 10, octet % 10].map(|digit| b'0' + digit);
-                text.extend(digits.into_iter().skip(usize::from(octet < 100) + usize::from(octet < 10)));
-                text.push(b'.');
-            }
-            text.pop();
-            text
-        }
-        IpAddr::V6(address) => address.to_string().into_bytes(),
-    };
-    HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static("unknown"))
-}
 
 fn is_trusted(address: IpAddr, trusted: &[IpNet]) -> bool {
     trusted.iter().any(|range| range.contains(&address))
@@ -55,15 +37,9 @@ pub(super) fn was_https(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) ->
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use http::HeaderValue;
 
-    #[test]
-    fn addresses_are_spelled_as_the_standard_library_does() {
-        let all_octets = (0..=255).map(|octet| IpAddr::from([octet, 255 - octet, 0, octet]));
-        for address in all_octets.chain(["2001:db8::1".parse().unwrap()]) {
-            assert_eq!(spell(address), address.to_string());
-        }
-    }
+    use super::*;
 
     #[test]
     fn only_trusted_proxies_are_believed() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Response, StatusCode, Version};
 use http_body::Body as _;
+use http_body_util::Either;
 use tokio::time::timeout_at;
 
 use super::body::Body;
@@ -190,7 +191,8 @@ async fn to_app(exchange: &mut Exchange, mut plan: Plan) -> Result<Response<Body
 }
 
 async fn through_cache(exchange: &mut Exchange, hold: &mut Hold<'_>, mut ticket: Ticket) -> Result<Outcome, Error> {
-    let result = async {
+    let deadline = exchange.deadline();
+    let fetch = async {
         if let Some(outcome) = hold.until_ready(exchange).await? {
             return Ok(outcome);
         }
@@ -200,12 +202,33 @@ async fn through_cache(exchange: &mut Exchange, hold: &mut Hold<'_>, mut ticket:
         }
         forward::to_target(exchange, hold).await
     };
-    match result.await {
+    // The caller's timeout is polled after this one, and would drop the ticket with its stale copy.
+    let result = match deadline {
+        Some(deadline) => Box::pin(timeout_at(deadline.instant(), fetch)).await.unwrap_or(Err(Error::RequestTimeout)),
+        None => fetch.await,
+    };
+    match result {
         Ok(Outcome::Forwarded(response)) if response.status() != StatusCode::SWITCHING_PROTOCOLS => {
-            Ok(Outcome::Forwarded(ticket.finish(response).map(Body::boxed)))
+            let backend_status = response.status();
+            let response = ticket.finish(response);
+            if backend_status.is_server_error() && response.status() != backend_status {
+                exchange.cause = "cache";
+            }
+            Ok(Outcome::Forwarded(response.map(|body| match body {
+                Either::Left(untouched) => untouched,
+                Either::Right(own) => Body::boxed(own),
+            })))
         }
-        Err(error) => ticket.stale_on_error().map(|stale| Outcome::Answered(stale.map(Body::boxed))).ok_or(error),
-        other => other,
+        Ok(outcome) => {
+            ticket.abandon(&mut exchange.head.headers);
+            Ok(outcome)
+        }
+        Err(error) => {
+            let Some(stale) = ticket.stale_on_error() else { return Err(error) };
+            error.log(exchange);
+            exchange.cause = "cache";
+            Ok(Outcome::Answered(stale.map(Body::boxed)))
+        }
     }
 }
 

@@ -16,10 +16,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::body::Body;
 use super::exchange::Exchange;
+use crate::net::NARROW_READ;
 use crate::upstream::ResponseBody;
 
 /// Just under the size at which a stream would ask the budget for larger buffers.
-const PIECE: usize = 8 * 1024 - 1;
+const PIECE: usize = NARROW_READ - 1;
 /// Once one side has closed, the other may be silent for this long.
 const HALF_OPEN_FOR: Duration = Duration::from_secs(5);
 

@@ -82,8 +82,10 @@ fn why_it_wins(winner: &Candidate<'_>, loser: &Candidate<'_>) -> &'static str {
         "the winner matches more header values"
     } else if winner.route.created != loser.route.created {
         "the winner is older"
-    } else if winner.route.id != loser.route.id {
+    } else if (&winner.route.id.namespace, &winner.route.id.name) != (&loser.route.id.namespace, &loser.route.id.name) {
         "they are equally old, and the winner's namespace and name sort last"
+    } else if winner.route.id.kind != loser.route.id.kind {
+        "they have the same age and name, and the winner's kind comes first"
     } else {
         "the winner is an earlier rule of the same object"
     }

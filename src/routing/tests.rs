@@ -202,3 +202,18 @@ fn thousands_of_hosts_come_and_go_and_older_tables_stay_as_they_were() {
         }
     }
 }
+
+#[test]
+fn a_tie_between_kinds_is_explained_as_such() {
+    let of_kind = |kind| {
+        let id = RouteId { namespace: "default".into(), name: "shop".into(), kind };
+        Arc::new(Route::new(id, 0, vec![rule(&(vec!["a"], vec![], vec![]))], None, Registry::new(true).counts("shop")))
+    };
+    let table = table(&[of_kind(RouteKind::Ingress), of_kind(RouteKind::InterceptorRoute)]);
+    let candidates = table.explain("a", "/", &HeaderMap::new());
+    assert_eq!(candidates[0].route.id.kind, RouteKind::InterceptorRoute);
+    assert_eq!(
+        candidates[1].verdict,
+        Verdict::Loses("they have the same age and name, and the winner's kind comes first")
+    );
+}

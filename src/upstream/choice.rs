@@ -57,7 +57,7 @@ impl Backend {
             return None;
         }
         let (peers, share) = state.peers(choice);
-        let limit = choice.per_pod.map_or(u32::MAX, |limit| limit.saturating_mul(share));
+        let limit = choice.limit(share);
         let usable = |peer: &&Arc<Peer>| !peer.is_suspect(now) && peer.in_flight() < limit;
         let less_busy_of_two = match peers {
             [] => return None,
@@ -114,7 +114,7 @@ impl Backend {
             return Err(NoRoom::UntilChange);
         }
         let (peers, share) = state.peers(choice);
-        let limit = choice.per_pod.map_or(u32::MAX, |limit| limit.saturating_mul(share));
+        let limit = choice.limit(share);
         // While some pod works, waiting for it beats dialling one that does not and losing the place in line.
         let any_works = peers.iter().any(|peer| !peer.is_suspect(now));
         let below_limit = peers.iter().filter(|peer| peer.in_flight() < limit);
@@ -146,6 +146,13 @@ impl Backend {
 enum NoRoom {
     UntilChange,
     AtThisPace,
+}
+
+impl Choice {
+    /// The most requests in flight on a peer that stands for `share` pods.
+    fn limit(self, share: u32) -> u32 {
+        self.per_pod.map_or(u32::MAX, |limit| limit.saturating_mul(share))
+    }
 }
 
 impl State {

@@ -8,6 +8,7 @@ mod app;
 mod clients;
 mod huge_body;
 mod ledger;
+mod slow_replies;
 mod world;
 
 use std::sync::Arc;

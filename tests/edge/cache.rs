@@ -243,3 +243,71 @@ async fn a_fallback_never_fills_the_cache() {
     scale(&gate, &manifests, &[&pod]).await;
     assert_eq!(get(&gate, "/", &[FRESH]).await.text(), "app 1");
 }
+
+#[tokio::test]
+async fn a_fallback_is_not_sent_the_validators_of_the_targets_copy() {
+    let (spare, pod) = (origin("spare"), origin("app"));
+    let manifests = shop_manifests(&[&pod], json!({"cache": {}, "limits": {"perPod": 1}}));
+    let fallback = json!({"coldStart": {"fallback": {"service": {"name": "spare", "port": 80}}}, "timeouts": {"readiness": "1ms"}});
+    manifests.apply([service("spare"), endpoint_slice("spare", &[spare.address()]), route("shop").spec(fallback)]);
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+    get(&gate, "/", &[("reply-etag", "\"same\""), ("reply-cache-control", "no-cache")]).await;
+
+    // Behind a busy pod, the request has its validators and is still unsent when the app goes to sleep.
+    let busy = Pod::start("busy");
+    scale(&gate, &manifests, &[&busy]).await;
+    let _occupier = tokio::spawn(gate.get("shop.test", "/wait"));
+    busy.wait_requests(1).await;
+    let (reply, ()) = tokio::join!(get(&gate, "/", &[]), async {
+        gate.wait_in_flight("shop", 2).await;
+        scale(&gate, &manifests, &[]).await;
+    });
+    assert_eq!((reply.status, reply.text()), (200, "spare 1"));
+}
+
+#[tokio::test]
+async fn a_stale_copy_covers_an_error_and_the_request_timeout_and_the_logs_say_so() {
+    let (pod, failing) = (origin("a"), Pod::serve(|_| async { respond(503, "down") }));
+    let manifests = shop_manifests(&[&pod], json!({"cache": {}}));
+    let gate = Wakegate::interceptor().env("KEDA_HTTP_LOG_REQUESTS", "true").manifests(&manifests).start().await;
+    for page in ["/failed", "/late"] {
+        get(&gate, page, &[("reply-cache-control", "max-age=0, stale-if-error=600")]).await;
+    }
+
+    scale(&gate, &manifests, &[&failing]).await;
+    assert_eq!(get(&gate, "/failed", &[]).await.text(), "a 1");
+    gate.wait_log(&["\"/failed\"", r#""cause":"cache""#]).await;
+
+    manifests.apply([route("shop").spec(json!({"timeouts": {"request": "200ms"}}))]);
+    scale(&gate, &manifests, &[]).await;
+    assert_eq!(get(&gate, "/late", &[]).await.text(), "a 2");
+    gate.wait_log(&["\"/late\"", r#""cause":"cache""#]).await;
+    gate.wait_log(&[r#""cause":"request_timeout""#]).await;
+}
+
+#[tokio::test]
+async fn a_failed_refresh_is_no_error_of_a_client() {
+    let pod = origin("a");
+    let manifests = shop_manifests(&[&pod], json!({"cache": {"staleWhileAsleep": "1h"}}));
+    manifests.apply([route("shop").spec(json!({"timeouts": {"readiness": "1ms"}}))]);
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+    get(&gate, "/", &[]).await;
+    scale(&gate, &manifests, &[]).await;
+    assert_eq!(get(&gate, "/", &[]).await.text(), "a 1");
+    gate.wait_log(&[r#""cause":"readiness_timeout""#]).await;
+    assert_eq!(gate.metrics().await.count("wakegate_proxy_errors_total", &[]), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_large_body_that_is_not_stored_is_spliced() {
+    let pod = origin("a");
+    let (gate, _manifests) =
+        shop(&[&pod], json!({"cache": {"rules": [{"pathPrefix": "/never", "never": true}]}})).await;
+    let spliced = async || gate.metrics().await.count("wakegate_spliced_bytes_total", &[]);
+    for target in ["/never", "/too-large"] {
+        let before = spliced().await;
+        assert_eq!(get(&gate, target, &[FRESH, ("size", "4000000")]).await.body.len(), 4_000_000);
+        eventually(target, async || spliced().await > before + 2_000_000).await;
+    }
+}

@@ -46,7 +46,7 @@ pub struct BackendTls {
 impl BackendTls {
     /// `roots` replace the process's trust and are always checked. `client` is the only certificate offered.
     pub fn new(roots: Option<Roots>, server_name: Option<&str>, client: Option<Identity>) -> Result<Self, Error> {
-        let digest = material::digest([
+        let digest = crate::net::digest::digest([
             roots.as_ref().map_or(&[][..], |roots| roots.digest()),
             server_name.unwrap_or_default().as_bytes(),
             client.as_ref().map_or(&[][..], |client| client.digest()),

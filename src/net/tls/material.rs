@@ -4,7 +4,6 @@
 
 use std::{fmt, sync::Arc};
 
-use ring::digest::{Context, SHA256};
 use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -13,20 +12,7 @@ use rustls::{
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Version};
 
 use super::Error;
-
-/// A SHA-256 digest, by which equal content is recognised.
-pub(super) type Digest = [u8; 32];
-
-pub(super) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Digest {
-    let mut context = Context::new(&SHA256);
-    for part in parts {
-        context.update(&part.as_ref().len().to_le_bytes());
-        context.update(part.as_ref());
-    }
-    let mut digest = Digest::default();
-    digest.copy_from_slice(context.finish().as_ref());
-    digest
-}
+use crate::net::digest::{Digest, digest};
 
 /// A certificate chain with its private key. Cheap to clone, and equal when the chains are.
 #[derive(Clone)]

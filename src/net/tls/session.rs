@@ -13,10 +13,8 @@ use x509_parser::{
     prelude::{GeneralName, X509Certificate},
 };
 
-use super::{
-    Roots, Unmet, Version,
-    material::{self, Digest},
-};
+use super::{Roots, Unmet, Version, material};
+use crate::net::digest::Digest;
 
 /// The facts of one client connection that outlive its handshake. Cheap to clone.
 #[derive(Clone, Debug)]

@@ -25,13 +25,7 @@ const ENTRY_OVERHEAD: usize = 512;
 const HEADER_OVERHEAD: usize = 160;
 
 /// Headers about one exchange, which a copy must not repeat. Hop-by-hop ones never get here.
-const NOT_STORED: [&str; 5] = [
-    "content-length",
-    "proxy-authenticate",
-    "proxy-authentication-info",
-    "proxy-authorization",
-    "x-keda-http-cold-start",
-];
+const NOT_STORED: [&str; 3] = ["content-length", "proxy-authentication-info", "x-keda-http-cold-start"];
 
 #[derive(Debug)]
 pub(super) struct Entry {

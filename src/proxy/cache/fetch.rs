@@ -3,9 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Response, StatusCode, header, request::Parts};
+use http::{HeaderMap, HeaderName, Method, Response, StatusCode, header, request::Parts};
 use http_body::Body;
-use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::Either;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -17,14 +17,17 @@ use super::{
     metrics::METRICS,
     set_status,
     store::{Lead, Slot, Turn},
-    ticket::boxed,
+    ticket::{Passed, own},
 };
+use crate::net::digest::digest;
 
 /// The longest that a request waits for others' fetches before making its own.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// The first reply may turn out to vary, and a leader may hang up.
 const MAX_ROUNDS: usize = 3;
+
+const CONDITIONS: [HeaderName; 2] = [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE];
 
 /// The newest stored reply that suits a request.
 pub(super) fn select<'a>(
@@ -117,27 +120,36 @@ impl Fetch {
         None
     }
 
+    pub fn restore_conditions(&self, request: &mut HeaderMap) {
+        for name in CONDITIONS {
+            request.remove(&name);
+            for value in self.headers.get_all(&name) {
+                request.append(&name, value.clone());
+            }
+        }
+    }
+
     pub fn stale_on_error(&self) -> Option<Response<Stored>> {
         let entry = self.find().entry.filter(|entry| entry.freshness.covers_errors(&self.terms))?;
         self.count(&METRICS.stale);
         Some(self.answer(&entry, format_args!("fwd=stale; detail=stale-if-error")))
     }
 
-    pub fn finish<B>(mut self, mut response: Response<B>) -> Response<UnsyncBoxBody<Bytes, BoxError>>
+    pub fn finish<B>(mut self, mut response: Response<B>) -> Response<Passed<B>>
     where
         B: Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + Unpin + 'static,
     {
-        let Some(sent) = self.sent.take() else { return response.map(boxed) };
+        let Some(sent) = self.sent.take() else { return response.map(Either::Left) };
         let status = response.status();
         if let Some(entry) = sent.found.entry.as_ref().filter(|_| sent.validating && status == StatusCode::NOT_MODIFIED)
         {
-            return self.revalidated(&sent, entry, response.headers()).map(boxed);
+            return self.revalidated(&sent, entry, response.headers()).map(own);
         }
         if matches!(status.as_u16(), 500 | 502..=504)
             && let Some(stale) = self.stale_on_error()
         {
             self.cache.store.mark_unshared(sent.found.flight);
-            return stale.map(boxed);
+            return stale.map(own);
         }
 
         self.count(&METRICS.miss);
@@ -150,12 +162,12 @@ impl Fetch {
                 self.give_up(&sent, !status.is_server_error());
             }
             set_status(response.headers_mut(), format_args!("fwd={reason}"));
-            return response.map(boxed);
+            return response.map(Either::Left);
         };
         set_status(response.headers_mut(), format_args!("fwd={reason}; stored"));
         if length == Some(0) || response.body().is_end_stream() {
             self.store(&sent, entry);
-            return response.map(boxed);
+            return response.map(Either::Left);
         }
 
         // Only the body is awaited now, so the connection's read buffer can go.
@@ -168,7 +180,7 @@ impl Fetch {
             Filled::Unstorable => self.give_up(&sent, true),
             Filled::Interrupted => {}
         };
-        response.map(|body| boxed(fill::start(body, bounds, done)))
+        response.map(|body| own(fill::start(body, bounds, done)))
     }
 
     fn revalidated(&self, sent: &Sent, stale: &Entry, update: &HeaderMap) -> Response<Stored> {
@@ -200,14 +212,13 @@ impl Fetch {
         };
         let vary = entry.as_ref().or(variants.first()).map_or(&[][..], |entry| &entry.vary);
         let variant = key::variant(&self.origin, vary, &self.headers, self.client);
-        let flight = key::of([&self.url[..], &variant, &[u8::from(self.terms.personal)]]);
+        let flight = digest([&self.url[..], &variant, &[u8::from(self.terms.personal)]]);
         Found { entry, reason, flight }
     }
 
     /// Whether others could gain by waiting for this request.
     fn expects_whole_reply(&self, found: &Found) -> bool {
-        let conditional =
-            [header::IF_NONE_MATCH, header::IF_MODIFIED_SINCE].iter().any(|name| self.headers.contains_key(name));
+        let conditional = CONDITIONS.iter().any(|name| self.headers.contains_key(name));
         let partial = self.head_only || self.headers.contains_key(header::RANGE);
         !partial && !self.terms.directives.no_store && (!conditional || found.entry.is_some())
     }

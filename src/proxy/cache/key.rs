@@ -4,13 +4,13 @@
 
 use std::net::IpAddr;
 
-use http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts};
-use ring::digest::{Context, SHA256};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use super::directives::members;
+use crate::net::digest::{Digest, Hasher};
 use crate::proxy::access::IDENTITY;
 
-pub(super) type Key = [u8; 32];
+pub(super) type Key = Digest;
 
 /// Headers that frameworks take for the request's real address or method without naming them in `Vary`.
 /// So does every `X-Forwarded-*` and `X-Original-*`.
@@ -31,44 +31,14 @@ const STEERING: [&str; 11] = [
 /// These differ for every client, so they count only when `Vary` names them.
 const CLIENT_ADDRESS: [&str; 2] = ["x-forwarded-for", "x-original-forwarded-for"];
 
-struct Hasher(Context);
-
-impl Hasher {
-    fn new() -> Self {
-        Self(Context::new(&SHA256))
-    }
-
-    fn add(&mut self, part: impl AsRef<[u8]>) {
-        self.0.update(&part.as_ref().len().to_le_bytes());
-        self.0.update(part.as_ref());
-    }
-
-    fn finish(self) -> Key {
-        let mut key = Key::default();
-        key.copy_from_slice(self.0.finish().as_ref());
-        key
-    }
-}
-
-pub(super) fn of<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Key {
-    let mut hasher = Hasher::new();
-    for part in parts {
-        hasher.add(part);
-    }
-    hasher.finish()
-}
-
 /// What every reply is taken to vary by, whatever it says: the listener, the host as it was
 /// written, the client's certificate, and each header that could steer the backend.
-pub(super) fn origin(tls: bool, request: &Parts) -> Key {
-    let headers = &request.headers;
-    let authority = request.uri.authority().map(|authority| authority.as_str().as_bytes());
-    let authority = authority.or(headers.get(header::HOST).map(HeaderValue::as_bytes)).unwrap_or_default();
+pub(super) fn origin(tls: bool, headers: &HeaderMap) -> Key {
     let mut steering: Vec<_> = headers.iter().filter(|(name, _)| steers(name)).collect();
     steering.sort_by_key(|(name, _)| name.as_str());
     let mut hasher = Hasher::new();
     hasher.add([u8::from(tls)]);
-    hasher.add(authority);
+    hasher.add(headers.get(header::HOST).map_or(&[][..], HeaderValue::as_bytes));
     for (name, value) in steering {
         hasher.add(name);
         hasher.add(value);

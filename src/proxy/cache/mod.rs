@@ -29,6 +29,7 @@ pub use entry::Stored;
 pub use ticket::Ticket;
 
 use crate::net::BoxError;
+use crate::net::digest::digest;
 use crate::routing::{CachePolicy, Route};
 use budget::Budget;
 use directives::{Directives, members};
@@ -112,7 +113,7 @@ impl Cache {
             ttl: rule.and_then(|rule| rule.ttl),
             stale_while_asleep: Some(policy.stale_while_asleep).filter(|window| !window.is_zero()),
         };
-        let origin = key::origin(context.tls, request);
+        let origin = key::origin(context.tls, headers);
         let variants = self.store.get(&url);
         let found = variants.as_deref().and_then(|variants| fetch::select(variants, &origin, headers, context.client));
         let fetch = |request: &Parts| Fetch::new(self.clone(), url, origin, terms, context.client, request);
@@ -164,11 +165,11 @@ pub async fn drain<B: Body + Unpin>(refresh: impl Future<Output = Response<B>>) 
 fn site(context: &Context<'_>) -> Key {
     let route = context.route;
     let backend = route.target.as_ref().map_or("", |target| target.name());
-    key::of([route.id.kind.as_str(), &route.id.namespace, &route.id.name, backend, context.host])
+    digest([route.id.kind.as_str(), &route.id.namespace, &route.id.name, backend, context.host])
 }
 
 fn url(site: &Key, target: &str) -> Key {
-    key::of([site, target.as_bytes()])
+    digest([site, target.as_bytes()])
 }
 
 /// A GET or HEAD that the backend would see just as the cache does.

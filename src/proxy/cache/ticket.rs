@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, Uri, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Response, Uri, header, request::Parts};
 use http_body::Body;
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, combinators::UnsyncBoxBody};
 
 use super::{BoxError, Stored, fetch::Fetch, key::Key, metrics::METRICS, set_status, store::Store};
 
@@ -44,8 +44,15 @@ impl Ticket {
         fetch.stale_on_error()
     }
 
+    /// Undoes [`Self::join`], for a request that goes to another Service after all.
+    pub fn abandon(self, request: &mut HeaderMap) {
+        if let Task::Fetch(fetch) = self.0 {
+            fetch.restore_conditions(request);
+        }
+    }
+
     /// Takes the target's reply, without hop-by-hop headers, and gives the client's.
-    pub fn finish<B>(self, mut response: Response<B>) -> Response<UnsyncBoxBody<Bytes, BoxError>>
+    pub fn finish<B>(self, mut response: Response<B>) -> Response<Passed<B>>
     where
         B: Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + Unpin + 'static,
     {
@@ -62,15 +69,15 @@ impl Ticket {
         };
         METRICS.bypass.inc();
         set_status(response.headers_mut(), format_args!("fwd={reason}"));
-        response.map(boxed)
+        response.map(Either::Left)
     }
 }
 
-pub(super) fn boxed<B>(body: B) -> UnsyncBoxBody<Bytes, BoxError>
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    body.map_err(Into::into).boxed_unsync()
+/// The backend's body as it was, which may still be spliced, or the cache's own.
+pub type Passed<B> = Either<B, UnsyncBoxBody<Bytes, BoxError>>;
+
+pub(super) fn own<B>(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Passed<B> {
+    Either::Right(body.map_err(Into::into).boxed_unsync())
 }
 
 /// What a request with an unsafe method may change (RFC 9111, section 4.4).
