@@ -46,7 +46,7 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS (needs cargo-fuzz)
 bench: ## Measure against nginx and HAProxy
 	python3 benches/run.py
 
-cache-tests: ## Score the cache on the http-cache-tests suite, beside nginx (needs npm and nginx)
+cache-tests: ## Score the cache on the http-cache-tests suite, beside nginx (needs npm, nginx, curl and ip)
 	cargo build --locked
 	tests/edge/conformance/run.sh $(TARGET_DIR)/debug/wakegate $(TARGET_DIR)/cache-tests
 

@@ -63,7 +63,7 @@ def measure(row: Row, settings: Settings) -> Result:
 
 def run(rows: list[Row], settings: Settings) -> bool:
     """Tells whether every row could be measured. A figure that falls short is a result, not a failure."""
-    keeps_results = settings.against is None and settings.scale == 1
+    keeps_results = settings.against is None and settings.rounds is None and settings.scale == 1
     records, failed = [], []
     for row in rows:
         print(f"{row.name}:", flush=True)

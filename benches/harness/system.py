@@ -17,7 +17,6 @@ OPEN_FILES = 20_000
 
 _INSIDE = "WAKEGATE_BENCH_NAMESPACE"
 _PACKAGES = {
-    "cargo": "Rust, from rustup",
     "etcd": "etcd, from conda-forge",
     "h2load": "nghttp2-client, from Debian",
     "haproxy": "haproxy, from Debian",

@@ -41,8 +41,8 @@ def milliseconds(sent: int, arrived: int | None) -> float:
     return (arrived - sent) / 1e6
 
 
-def request(host: str, path: str = "/small") -> bytes:
-    return f"GET {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n".encode()
+def request(host: str) -> bytes:
+    return f"GET /small HTTP/1.1\r\nHost: {host}\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n".encode()
 
 
 class Client:
@@ -80,8 +80,8 @@ class Client:
         self.socket.sendall(request(host))
         return self.reply()[0]
 
-    def expect_ok(self, host: str, path: str = "/small") -> bytes:
-        self.socket.sendall(request(host, path))
+    def expect_ok(self, host: str) -> bytes:
+        self.socket.sendall(request(host))
         return self.ok_reply()
 
 
