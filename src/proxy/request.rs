@@ -159,34 +159,29 @@ fn prepare(exchange: &mut Exchange, route: &Route, host: HeaderValue, identity: 
 async fn to_app(exchange: &mut Exchange, mut plan: Plan) -> Result<Response<Body>, Error> {
     loop {
         let mut hold = Hold::new(&plan.route, plan.asleep)?;
-        // A block, so that the outcome is gone by the last await and takes no room in this future.
-        {
-            let outcome = match plan.cache.take() {
-                None => forward::to_target(exchange, &mut hold).await?,
-                Some(ticket) => Box::pin(through_cache(exchange, &mut hold, ticket)).await?,
-            };
-            match outcome {
-                Outcome::Forwarded(mut response) => {
-                    if exchange.session.options().cold_start_header {
-                        let waited = HeaderValue::from_static(if exchange.waited { "true" } else { "false" });
-                        response.headers_mut().insert(COLD_START, waited);
-                    }
-                    return Ok(response);
+        let outcome = match plan.cache.take() {
+            None => forward::to_target(exchange, &mut hold).await?,
+            Some(ticket) => Box::pin(through_cache(exchange, &mut hold, ticket)).await?,
+        };
+        match outcome {
+            Outcome::Forwarded(mut response) => {
+                if exchange.session.options().cold_start_header {
+                    let waited = HeaderValue::from_static(if exchange.waited { "true" } else { "false" });
+                    response.headers_mut().insert(COLD_START, waited);
                 }
-                Outcome::Answered(response) => return Ok(response),
-                Outcome::FallBack => {}
-                Outcome::Retargeted(route) => {
-                    drop(hold);
-                    exchange.pass_to(&route);
-                    if !Arc::ptr_eq(&route.counts, &plan.route.counts) {
-                        exchange.count(&route, false);
-                    }
-                    plan.route = route;
-                    continue;
+                return Ok(response);
+            }
+            Outcome::Answered(response) => return Ok(response),
+            Outcome::FallBack => return Box::pin(forward::to_fallback(exchange, &mut hold)).await,
+            Outcome::Retargeted(route) => {
+                drop(hold);
+                exchange.pass_to(&route);
+                if !Arc::ptr_eq(&route.counts, &plan.route.counts) {
+                    exchange.count(&route, false);
                 }
+                plan.route = route;
             }
         }
-        return Box::pin(forward::to_fallback(exchange, &mut hold)).await;
     }
 }
 
