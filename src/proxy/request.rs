@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderValue, Response, StatusCode, Version};
 use http_body::Body as _;
@@ -16,6 +17,7 @@ use super::forward::{self, Outcome};
 use super::headers::{self, COLD_START};
 use super::hold::{Asleep, Hold};
 use super::{Session, access, origin, reply, tunnel};
+use crate::counts::Moment;
 use crate::net::Memory;
 use crate::routing::{Route, normalize_host};
 
@@ -222,6 +224,10 @@ async fn through_cache(exchange: &mut Exchange, hold: &mut Hold<'_>, mut ticket:
             let Some(stale) = ticket.stale_on_error() else { return Err(error) };
             error.log(exchange);
             exchange.cause = "cache";
+            // Its body gets the whole timeout, of which the failure may have left nothing.
+            if deadline.is_some() {
+                exchange.timeouts.request += Moment::now().since(exchange.began);
+            }
             Ok(Outcome::Answered(stale.map(Body::boxed)))
         }
     }
@@ -231,6 +237,8 @@ async fn through_cache(exchange: &mut Exchange, hold: &mut Hold<'_>, mut ticket:
 fn refresh(session: &Arc<Session>, stale: Refresh, plan: Plan, host: HeaderValue, identity: Option<HeaderValue>) {
     let mut exchange = Exchange::internal(session, stale.head);
     exchange.belong_to(&plan.route);
+    // No client waits for it, and a wake may take longer than one would.
+    exchange.timeouts.request = Duration::ZERO;
     if plan.asleep == Asleep::Wake {
         exchange.count(&plan.route, plan.route.target.as_ref().is_some_and(|target| target.is_ready()));
     }

@@ -271,18 +271,34 @@ async fn a_stale_copy_covers_an_error_and_the_request_timeout_and_the_logs_say_s
     let manifests = shop_manifests(&[&pod], json!({"cache": {}}));
     let gate = Wakegate::interceptor().env("KEDA_HTTP_LOG_REQUESTS", "true").manifests(&manifests).start().await;
     for page in ["/failed", "/late"] {
-        get(&gate, page, &[("reply-cache-control", "max-age=0, stale-if-error=600")]).await;
+        get(&gate, page, &[("reply-cache-control", "max-age=0, stale-if-error=600"), ("size", "500000")]).await;
     }
 
     scale(&gate, &manifests, &[&failing]).await;
-    assert_eq!(get(&gate, "/failed", &[]).await.text(), "a 1");
+    assert_eq!(get(&gate, "/failed", &[]).await.body.len(), 500_000);
     gate.wait_log(&["\"/failed\"", r#""cause":"cache""#]).await;
 
-    manifests.apply([route("shop").spec(json!({"timeouts": {"request": "200ms"}}))]);
+    manifests.apply([route("shop").spec(json!({"timeouts": {"request": "1s"}}))]);
     scale(&gate, &manifests, &[]).await;
-    assert_eq!(get(&gate, "/late", &[]).await.text(), "a 2");
+    assert_eq!(get(&gate, "/late", &[]).await.body.len(), 500_000);
     gate.wait_log(&["\"/late\"", r#""cause":"cache""#]).await;
     gate.wait_log(&[r#""cause":"request_timeout""#]).await;
+}
+
+#[tokio::test]
+async fn a_refresh_outlasts_the_request_timeout() {
+    let (old, new) = (origin("old"), origin("new"));
+    let (gate, manifests) = shop(&[&old], json!({"cache": {"staleWhileAsleep": "1h"}})).await;
+    get(&gate, "/", &[]).await;
+    manifests.apply([route("shop").spec(json!({"timeouts": {"request": "500ms"}}))]);
+    scale(&gate, &manifests, &[]).await;
+    assert_eq!(get(&gate, "/", &[FRESH, ("size", "500000")]).await.text(), "old 1");
+    assert_eq!(get(&gate, "/other", &[]).await.status, 504);
+
+    manifests.apply([route("shop")]);
+    scale(&gate, &manifests, &[&new]).await;
+    gate.wait_idle().await;
+    assert_eq!(get(&gate, "/", &[]).await.body.len(), 500_000);
 }
 
 #[tokio::test]
