@@ -35,7 +35,11 @@ pub struct ExportedStaleness(Staleness);
 impl ExportedStaleness {
     pub fn new(health: &Health) -> Self {
         let opts = Opts::new("wakegate_source_stale_seconds", "How long a watch has been out of date, or 0.");
-        Self(register(GaugeVec::new(opts, &["watch"]).map(|gauges| Staleness { gauges, health: health.clone() })))
+        let gauges = GaugeVec::new(opts, &["watch"]).expect("metric names and labels are constants");
+        let staleness = Staleness { gauges, health: health.clone() };
+        // Fails only for a second source in one process, whose series then go unexported.
+        let _ = prometheus::register(Box::new(staleness.clone()));
+        Self(staleness)
     }
 }
 

@@ -9,11 +9,10 @@ use rustix::process::{Resource, getrlimit};
 /// The unit of times in `/proc`, which Linux fixes whatever the kernel's own tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// Adds a metric to the default registry.
+/// Adds a metric to the default registry, for the life of the process.
 pub fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>) -> C {
     let collector = collector.expect("metric names and labels are constants");
-    // Fails only for a second source in one process, whose series then go unexported.
-    let _ = prometheus::register(Box::new(collector.clone()));
+    prometheus::register(Box::new(collector.clone())).expect("each name is registered once");
     collector
 }
 

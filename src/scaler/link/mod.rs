@@ -15,10 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
 use super::{Failure, Scaler, metrics::METRICS, tracker::ReplicaId, wire};
-use crate::telemetry::log::causes;
+use crate::telemetry::log::clipped_causes;
 
 /// For a dial, a whole poll, or the next bytes of a stream: three missed heartbeats.
 const DEADLINE: Duration = wire::HEARTBEAT.saturating_mul(3);
+/// A parser's message may quote the whole of an interceptor's reply.
+const LONGEST_CAUSE: usize = 200;
 const FIRST_REDIAL: Duration = Duration::from_millis(25);
 const SLOWEST_REDIAL: Duration = Duration::from_secs(1);
 /// Short, so that the stream is open by the time that a starting interceptor gets its first request.
@@ -93,7 +95,7 @@ impl Link {
     }
 
     fn failed(&mut self, failure: &Failure) {
-        let error = causes(failure.as_ref());
+        let error = clipped_causes(failure.as_ref(), LONGEST_CAUSE);
         let expected = self.scaler.update(|state| state.tracker.fail(self.replica));
         if expected {
             METRICS.fetch_errors.inc();

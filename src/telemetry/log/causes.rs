@@ -7,9 +7,14 @@ const LONGEST_CAUSE: usize = 500;
 
 /// An error with those of its causes that it does not already spell out.
 pub fn causes(error: &dyn Error) -> String {
+    clipped_causes(error, LONGEST_CAUSE)
+}
+
+/// [`causes`], with at most `longest` characters of each.
+pub fn clipped_causes(error: &dyn Error, longest: usize) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |&cause| cause.source()) {
-        let cause: String = cause.to_string().chars().take(LONGEST_CAUSE).collect();
+        let cause: String = cause.to_string().chars().take(longest).collect();
         if text.is_empty() {
             text = cause;
         } else if !text.contains(&cause) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
-pub use causes::causes;
+pub use causes::{causes, clipped_causes};
 pub use format::{Encoder, Format, TimeEncoding, escaped};
 use queue::Queue;
 
