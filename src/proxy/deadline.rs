@@ -1,12 +1,13 @@
-//! Ends a response's body at the request's deadline.
+//! Ends a request's wait, or its response's body, at the request's deadline.
 //!
-//! The timer is a task of its own, because hyper does not poll a body whose client has stopped reading.
+//! The body's timer is a task of its own, because hyper does not poll a body whose client has stopped reading.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
@@ -17,6 +18,14 @@ use super::body::Body;
 use super::error::Error;
 use crate::counts::Moment;
 use crate::net::BoxError;
+
+/// Boxed, so that a request without a deadline keeps no room for the timer.
+pub(super) fn within<T>(
+    deadline: Moment,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Pin<Box<impl Future<Output = Result<T, Error>>>> {
+    Box::pin(tokio::time::timeout_at(deadline.instant(), work).map(|ended| ended.unwrap_or(Err(Error::RequestTimeout))))
+}
 
 pub(super) struct Bounded {
     shared: Arc<Shared>,

@@ -7,7 +7,6 @@ use std::time::Duration;
 use http::{HeaderValue, Response, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::Either;
-use tokio::time::timeout_at;
 
 use super::body::Body;
 use super::cache::{self, Lookup, Refresh, Ticket};
@@ -16,7 +15,7 @@ use super::exchange::Exchange;
 use super::forward::{self, Outcome};
 use super::headers::{self, COLD_START};
 use super::hold::{Asleep, Hold};
-use super::{Session, access, origin, reply, tunnel};
+use super::{Session, access, deadline, origin, reply, tunnel};
 use crate::counts::Moment;
 use crate::net::Memory;
 use crate::routing::{Route, normalize_host};
@@ -42,9 +41,7 @@ pub(super) async fn handle(mut exchange: Box<Exchange>) -> Result<Response<Body>
     };
     let result = match exchange.deadline() {
         None => to_app(&mut exchange, plan).await,
-        Some(deadline) => Box::pin(timeout_at(deadline.instant(), to_app(&mut exchange, plan)))
-            .await
-            .unwrap_or(Err(Error::RequestTimeout)),
+        Some(deadline) => deadline::within(deadline, to_app(&mut exchange, plan)).await,
     };
     Ok(conclude(result, exchange))
 }
@@ -201,7 +198,7 @@ async fn through_cache(exchange: &mut Exchange, hold: &mut Hold<'_>, mut ticket:
     };
     // The caller's timeout is polled after this one, and would drop the ticket with its stale copy.
     let result = match deadline {
-        Some(deadline) => Box::pin(timeout_at(deadline.instant(), fetch)).await.unwrap_or(Err(Error::RequestTimeout)),
+        Some(deadline) => deadline::within(deadline, fetch).await,
         None => fetch.await,
     };
     match result {

@@ -267,14 +267,11 @@ impl Fetch {
 
 /// Replaces the client's conditions with the stored reply's, if it has any.
 fn add_validators(stored: &Reply, request: &mut HeaderMap) -> bool {
-    let validators = [
-        (header::IF_NONE_MATCH, stored.header(&header::ETAG)),
-        (header::IF_MODIFIED_SINCE, stored.header(&header::LAST_MODIFIED)),
-    ];
-    if validators.iter().all(|(_, value)| value.is_none()) {
+    let validators = [header::ETAG, header::LAST_MODIFIED].map(|name| stored.header(&name));
+    if validators.iter().all(Option::is_none) {
         return false;
     }
-    for (condition, value) in validators {
+    for (condition, value) in CONDITIONS.into_iter().zip(validators) {
         match value {
             Some(value) => request.insert(condition, value.clone()),
             None => request.remove(condition),

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::parse;
+use crate::net::digest;
 use crate::net::tls::{Identity, Roots};
 
 /// A ConfigMap's `data` and `binaryData`.
@@ -42,7 +43,7 @@ pub struct Secret {
     pub former_identity: Option<Identity>,
     /// From `ca.crt`. A broken one has no stand-in: withdrawn trust stays withdrawn.
     pub roots: Result<Roots, Unusable>,
-    digest: Option<ring::digest::Digest>,
+    digest: Option<digest::Digest>,
 }
 
 #[derive(Clone, Hash)]
@@ -57,7 +58,7 @@ pub enum Unusable {
 
 impl Hash for Secret {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.digest.as_ref().map(AsRef::as_ref), self.identity.as_ref().err()).hash(state);
+        (self.digest, self.identity.as_ref().err()).hash(state);
     }
 }
 
@@ -77,15 +78,15 @@ impl Secret {
             return Self::unusable(Unusable::Broken("its data is not a map of text".into()));
         };
         let (data, string_data) = (wire.data.unwrap_or_default(), wire.string_data.unwrap_or_default());
-        let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+        let mut digest = digest::Hasher::new();
         let mut entry = |name: &str| {
             let bytes = match (string_data.get(name), data.get(name)) {
                 (Some(text), _) => Ok(text.as_bytes().to_vec()),
                 (None, Some(text)) => base64(text).ok_or_else(|| format!("{name} is not base64")),
                 (None, None) => Err(format!("it has no {name}")),
             };
-            digest.update(name.as_bytes());
-            digest.update(bytes.as_deref().unwrap_or_else(|cause| cause.as_bytes()));
+            digest.add(name);
+            digest.add(bytes.as_deref().unwrap_or_else(|cause| cause.as_bytes()));
             bytes
         };
         let (chain, key, bundle) = (entry("tls.crt"), entry("tls.key"), entry("ca.crt"));
