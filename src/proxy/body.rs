@@ -11,6 +11,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 
 use super::deadline::Bounded;
 use super::exchange::{CLIENT_LEFT, Exchange};
+use super::read_timeout::ReadTimeout;
 use crate::net::{BoxError, Flow};
 use crate::upstream::ResponseBody;
 
@@ -65,6 +66,12 @@ impl Body {
             && !exchange.is_internal()
         {
             backend.head_for(&exchange.session.client);
+        }
+        if !exchange.read_timeout.is_zero()
+            && matches!(body.source, Source::Backend(_))
+            && let Some(backend) = body.take_backend()
+        {
+            body.source = Source::Boxed(ReadTimeout::new(backend, exchange.read_timeout).boxed_unsync());
         }
         let deadline = exchange.deadline().filter(|_| !body.is_end_stream());
         body.exchange = Some(exchange);

@@ -37,6 +37,8 @@ pub(super) struct Exchange {
     pub(super) survey: Survey,
     pub(super) began: Moment,
     pub(super) timeouts: Defaults,
+    /// The longest pause in the response's body. Zero is no limit.
+    pub(super) read_timeout: Duration,
     /// What is recorded at the end.
     pub(super) status: StatusCode,
     /// Why wakegate answered by itself.
@@ -95,6 +97,7 @@ impl Exchange {
             has_body: false,
             began: Moment::now(),
             timeouts: **session.proxy.defaults.load(),
+            read_timeout: Duration::ZERO,
             status: CLIENT_LEFT,
             cause: "",
             waited: false,
@@ -109,7 +112,9 @@ impl Exchange {
     }
 
     pub(super) fn belong_to(&mut self, route: &Route) {
-        if let Some(&Timeouts { request, readiness, response_header }) = route.timeouts.as_deref() {
+        if let Some(&Timeouts { request, readiness, response_header, read, send }) = route.timeouts.as_deref() {
+            self.body.set_send_timeout(send.unwrap_or_default());
+            self.read_timeout = read.unwrap_or_default();
             let defaults = self.timeouts;
             self.timeouts.request = request.unwrap_or(defaults.request);
             self.timeouts.readiness = readiness.unwrap_or(defaults.readiness);

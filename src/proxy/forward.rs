@@ -201,13 +201,16 @@ fn transport<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Backend) ->
         return Err(Error::NO_SUCH_PORT);
     }
     let is_target = route.target.as_ref().is_some_and(|target| std::ptr::eq(&raw const **target, backend));
-    let custom = route.policy.as_ref().and_then(|policy| policy.backend_tls.as_deref()).filter(|_| is_target);
+    let policy = route.policy.as_deref().filter(|_| is_target);
+    let custom = policy.and_then(|policy| policy.backend_tls.as_deref());
     let is_tls = custom.is_some()
+        || policy.is_some_and(|policy| policy.backend_https)
         || (options.tls_to_backends && exchange.session.client.tls.is_some())
         || (options.tls_by_app_protocol && outline.protocol == AppProtocol::Https);
     let versions = match outline.protocol {
         _ if exchange.upgrade.is_some() => Alpn::Http1,
         AppProtocol::H2c => Alpn::Http2,
+        _ if policy.is_some_and(|policy| policy.backend_http2) => Alpn::Http2,
         _ if is_tls => Alpn::Either,
         _ => Alpn::Http1,
     };

@@ -10,6 +10,7 @@ mod forward;
 mod headers;
 mod hold;
 mod origin;
+mod read_timeout;
 mod reply;
 mod request;
 mod retry;

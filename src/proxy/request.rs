@@ -141,6 +141,7 @@ fn check_access(exchange: &mut Exchange, route: &Route, host: &str) -> Result<Op
         origin::was_https(client.address, &exchange.head.headers, &exchange.session.options().trusted_proxies);
     let identity =
         access::check(rules, &exchange.head, host, exchange.client_address(), client.tls.as_ref(), was_https)?;
+    rules.remove_forged_headers(&mut exchange.head.headers);
     // The cache may vary on it.
     exchange.head.headers.extend(identity.clone().map(|identity| (access::IDENTITY, identity)));
     Ok(identity)

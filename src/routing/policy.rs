@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 use regex::bytes::Regex;
 
@@ -14,10 +14,14 @@ use crate::net::tls::{BackendTls, HostTls};
 
 #[derive(Debug, Default)]
 pub struct Policy {
-    /// The RoutePolicy's name, in the route's namespace.
+    /// The RoutePolicy's name, in the route's namespace. It is empty if only an Ingress's annotations apply.
     pub name: Arc<str>,
     pub access: Option<Access>,
     pub backend_tls: Option<Arc<BackendTls>>,
+    /// The app speaks only HTTP/2, whatever its Service says.
+    pub backend_http2: bool,
+    /// The app speaks TLS, whatever its Service says. Without `backend_tls`, the interceptor's own trust applies.
+    pub backend_https: bool,
     pub limits: Option<PodLimits>,
     pub dont_wake: Box<[DontWake]>,
     pub waiting_page: Option<WaitingPage>,
@@ -40,13 +44,29 @@ pub struct Access {
     pub closed: bool,
     /// `None` allows every address.
     pub allow: Option<Box<[IpNet]>>,
+    /// These are refused even if `allow` has them.
+    pub deny: Box<[IpNet]>,
     pub redirect_to_https: bool,
     pub tls: Option<Arc<HostTls>>,
+    /// The app was set up for ingress-nginx's client certificates, so it may believe `ssl-client-*` headers.
+    pub trusts_ssl_client_headers: bool,
 }
 
 impl Access {
     pub fn allows(&self, client: IpAddr) -> bool {
-        self.allow.as_ref().is_none_or(|allowed| allowed.iter().any(|range| range.contains(&client.to_canonical())))
+        let is_in = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&client.to_canonical()));
+        self.allow.as_deref().is_none_or(is_in) && !is_in(&self.deny)
+    }
+
+    /// Removes the headers with which a client could pose as the holder of another certificate.
+    pub fn remove_forged_headers(&self, headers: &mut HeaderMap) {
+        if self.trusts_ssl_client_headers {
+            // Servers with CGI's naming read other punctuation as a dash.
+            let is_forged = |name: &&HeaderName| name.as_str().replace(['_', '.'], "-").starts_with("ssl-client-");
+            for name in headers.keys().filter(is_forged).cloned().collect::<Vec<_>>() {
+                headers.remove(name);
+            }
+        }
     }
 }
 

@@ -93,6 +93,10 @@ pub struct Timeouts {
     pub request: Option<Duration>,
     pub readiness: Option<Duration>,
     pub response_header: Option<Duration>,
+    /// The longest that the app may be silent in the middle of its response's body.
+    pub read: Option<Duration>,
+    /// The longest that the app may take none of the request's body.
+    pub send: Option<Duration>,
 }
 
 #[derive(Debug, Default)]

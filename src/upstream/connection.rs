@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{Request, Response, Version};
 use tokio::time::{Sleep, sleep_until};
 
-use super::request_body::SentAt;
+use super::request_body::Progress;
 use super::{Lease, Pool, RequestBody, ResponseBody, http1, http2};
 use crate::counts::Moment;
 use crate::net::{BoxError, TimerWatch};
@@ -81,7 +81,7 @@ impl Connection {
         header_timeout: Duration,
         on_news: impl Fn(),
     ) -> Result<Response<ResponseBody>, Failure> {
-        let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body.sent_at() };
+        let deadline = HeaderDeadline { timeout: header_timeout, began: now, upload: request.body.progress() };
         match self.protocol {
             Protocol::Http1(mut connection) => {
                 let response = connection.send(request, deadline, on_news).await?;
@@ -99,7 +99,7 @@ pub(super) struct HeaderDeadline {
     timeout: Duration,
     began: Moment,
     /// `None` for a request without a body.
-    sent: Option<SentAt>,
+    upload: Option<Arc<Progress>>,
 }
 
 /// A timer that is seldom set: it may ring early, and is only then moved to the present deadline.
@@ -109,17 +109,24 @@ pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>, TimerWatch)>);
 
 impl HeaderDeadline {
     pub(super) fn is_still_sending(&self) -> bool {
-        self.sent.as_ref().is_some_and(|sent| sent.get().is_none())
+        self.upload.as_ref().is_some_and(|upload| upload.finished.get().is_none())
+    }
+
+    /// While the body is still being sent, the deadline keeps moving, unless the backend has stopped taking it.
+    fn deadline(&self) -> Option<Moment> {
+        let after = |start: Moment, timeout: Duration| (!timeout.is_zero()).then(|| start.max(self.began) + timeout);
+        let Some(upload) = &self.upload else { return after(self.began, self.timeout) };
+        if let Some(finished) = upload.finished.get() {
+            return after(*finished, self.timeout);
+        }
+        let now = Moment::now();
+        let stalled = after(upload.handed.lock().unwrap_or(now), upload.timeout);
+        stalled.into_iter().chain(after(now, self.timeout)).min()
     }
 
     pub(super) fn poll_passed(&self, timer: &mut LazyTimer, cx: &mut Context<'_>) -> Poll<()> {
-        if self.timeout.is_zero() {
-            return Poll::Pending;
-        }
         loop {
-            // While the body is still being sent, the deadline keeps moving.
-            let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().copied().unwrap_or_else(Moment::now));
-            let deadline = sent.max(self.began) + self.timeout;
+            let Some(deadline) = self.deadline() else { return Poll::Pending };
             let (rings_at, sleep, watch) = timer
                 .0
                 .get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant())), TimerWatch::default()));

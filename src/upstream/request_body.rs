@@ -4,17 +4,27 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 
 use crate::counts::Moment;
 use crate::net::{Flow, OpenRequest, Reservation, Shortcut, Wire};
 
-/// When the last of a body was handed to a backend's connection.
-pub(super) type SentAt = Arc<OnceLock<Moment>>;
+/// How far a backend's connection has got with a body.
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    /// When it was handed the last of the body.
+    pub(super) finished: OnceLock<Moment>,
+    /// When it was handed the latest piece. `None` while the client is waited for.
+    pub(super) handed: Mutex<Option<Moment>>,
+    /// How long it may take to ask for the next piece. Zero is no limit.
+    pub(super) timeout: Duration,
+}
 
 /// The client's body broke off, or was not valid.
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +44,7 @@ struct Streaming {
     source_end: Option<Result<(), ()>>,
     flow: Flow,
     shortcut: Option<Box<Shortcut>>,
-    sent: SentAt,
+    progress: Arc<Progress>,
     request: OpenRequest,
     memory: Option<Reservation>,
 }
@@ -49,7 +59,7 @@ impl RequestBody {
                 source_end: None,
                 flow: Flow::default(),
                 shortcut: None,
-                sent: SentAt::default(),
+                progress: Arc::default(),
                 request: request(),
                 memory: None,
             })
@@ -75,8 +85,15 @@ impl RequestBody {
         }
     }
 
-    pub(super) fn sent_at(&self) -> Option<SentAt> {
-        self.0.as_ref().map(|body| Arc::clone(&body.sent))
+    /// Limits how long the backend may take none of the body. Zero is no limit.
+    pub fn set_send_timeout(&mut self, timeout: Duration) {
+        if let Some(body) = &mut self.0 {
+            body.progress = Arc::new(Progress { timeout, ..Progress::default() });
+        }
+    }
+
+    pub(super) fn progress(&self) -> Option<Arc<Progress>> {
+        self.0.as_ref().map(|body| Arc::clone(&body.progress))
     }
 
     /// Takes in one more piece before there is anywhere to send it. Gives its size, or `None` at the end.
@@ -95,7 +112,7 @@ impl RequestBody {
     /// Returns what a backend was sent and refused.
     pub(super) fn put_back(&mut self, frames: Vec<Frame<Bytes>>) {
         if let Some(body) = &mut self.0 {
-            body.sent = SentAt::default();
+            body.progress = Arc::new(Progress { timeout: body.progress.timeout, ..Progress::default() });
             frames.into_iter().rev().for_each(|frame| body.ahead.push_front(frame));
         }
     }
@@ -142,9 +159,12 @@ impl Body for RequestBody {
             None => body.poll_source(cx),
         };
         Shortcut::follow(&mut body.shortcut, cx, &polled, &body.source);
+        if !body.progress.timeout.is_zero() {
+            *body.progress.handed.lock() = polled.is_ready().then(Moment::now);
+        }
         let frame = ready!(polled).transpose()?;
         if body.is_over() {
-            body.sent.get_or_init(Moment::now);
+            body.progress.finished.get_or_init(Moment::now);
             body.memory = None;
             return Poll::Ready(frame.map(Ok));
         }
@@ -164,7 +184,7 @@ impl Body for RequestBody {
 
 impl Drop for Streaming {
     fn drop(&mut self) {
-        self.sent.get_or_init(Moment::now);
+        self.progress.finished.get_or_init(Moment::now);
         if self.source_end != Some(Ok(())) {
             self.request.leave_body_unread();
         }

@@ -137,6 +137,7 @@ fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
         }),
         retry: given.retry.clone(),
         cache: given.cache.clone(),
+        ..Policy::default()
     }
 }
 
@@ -155,6 +156,7 @@ fn access(lookup: &mut Lookup<'_>, given: &model::Policy) -> Option<Access> {
         allow: given.allow.clone(),
         redirect_to_https: tls.redirect,
         tls: (host != HostTls::default()).then(|| host.into()),
+        ..Access::default()
     };
     (access.closed || access.allow.is_some() || access.redirect_to_https || access.tls.is_some()).then_some(access)
 }

@@ -126,6 +126,7 @@ fn interceptor_route(key: &Key, spec: api::Spec) -> Result<RouteSpec, String> {
             request: timeout("spec.timeouts.request", timeouts.request)?,
             readiness: timeout("spec.timeouts.readiness", timeouts.readiness)?,
             response_header: timeout("spec.timeouts.responseHeader", timeouts.response_header)?,
+            ..Timeouts::default()
         },
         cold_start: given_cold_start.map(|given| cold_start(key, given)).transpose()?,
         static_routes: static_routes.collect::<Result<_, String>>()?,
@@ -191,9 +192,9 @@ fn http_scaled_object(key: &Key, spec: http_scaled_object::Spec) -> Result<Route
         both_metrics: metric.concurrency.is_some() && metric.request_rate.is_some(),
         window: metric.request_rate.map(|rate| scaling::window(&rate.window, &rate.granularity)).transpose()?,
         timeouts: Timeouts {
-            request: None,
             readiness: timeout("spec.timeouts.conditionWait", timeouts.condition_wait)?,
             response_header: timeout("spec.timeouts.responseHeader", timeouts.response_header)?,
+            ..Timeouts::default()
         },
         ..Extras::default()
     };
