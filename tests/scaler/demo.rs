@@ -8,9 +8,7 @@ use crate::support::{Process, Tool, eventually, repository};
 
 #[tokio::test]
 async fn the_demo_holds_wakes_returns_to_zero_and_leaves_nothing_behind() {
-    let Some(curl) = Tool::find("curl") else {
-        return;
-    };
+    let curl = Tool::new("curl");
     let binary = Path::new(env!("CARGO_BIN_EXE_wakegate")).with_file_name("examples/demo");
     assert!(binary.exists(), "run `cargo build --example demo` first");
     let sources = || fs::read_dir(repository("config/demo")).unwrap().count();

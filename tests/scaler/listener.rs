@@ -19,9 +19,7 @@ const SHOP: &str = r#"{"namespace": "default", "scalerMetadata": {"interceptorRo
 
 #[tokio::test]
 async fn grpcurl_finds_and_calls_the_service() {
-    let Some(grpcurl) = Tool::find("grpcurl") else {
-        return;
-    };
+    let grpcurl = Tool::new("grpcurl");
     let go = GoInterceptor::start(&json!({"default/shop": {"Concurrency": 3, "RPS": 0}}));
     let manifests = Manifests::new([admin_slice(&[go.address()]), route("shop")]);
     let scaler = scaler().manifests(&manifests).start().await;
@@ -93,9 +91,7 @@ async fn liveness(grpcurl: &Tool, scaler: &Wakegate, flags: &[(&str, &Path)]) ->
 
 #[tokio::test]
 async fn tls_and_client_certificates_follow_their_files() {
-    let Some(grpcurl) = Tool::find("grpcurl") else {
-        return;
-    };
+    let grpcurl = Tool::new("grpcurl");
     let folder = tempfile::tempdir().unwrap();
     let file = |name: &str| folder.path().join(name);
     let [first, second] = ["first", "second"].map(|name| {

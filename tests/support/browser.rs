@@ -23,10 +23,14 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// `None`, said loudly, where Chromium is not installed.
+    /// Always `Some`. It goes when its last caller uses [`Self::launch`].
     pub async fn start() -> Option<Self> {
+        Some(Self::launch().await)
+    }
+
+    pub async fn launch() -> Self {
         let profile = tempfile::tempdir().unwrap();
-        let mut command = Command::new(Tool::find("chromium")?.path());
+        let mut command = Command::new(Tool::new("chromium").path());
         command.arg(format!("--user-data-dir={}", profile.path().display()));
         command.args([
             "--headless",
@@ -55,7 +59,7 @@ impl Browser {
         let attached = browser.call("Target.attachToTarget", attach).await;
         browser.session = attached["sessionId"].as_str().map(str::to_owned);
         browser.resize(1200, 800).await;
-        Some(browser)
+        browser
     }
 
     pub async fn resize(&mut self, width: u32, height: u32) {

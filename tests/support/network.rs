@@ -11,7 +11,7 @@ use std::{env, fs, thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
-use super::tools::{Tool, cannot_run};
+use super::tools::Tool;
 
 /// Set only in the copy of a test that runs inside its namespace.
 const INSIDE: &str = "WAKEGATE_TEST_NAMESPACE_HOSTS";
@@ -22,7 +22,7 @@ const POD_PORTS: Range<u16> = 20_000..30_000;
 const SET_UP: &str = r#"ip link set lo up && ip addr add 10.244.0.1/16 dev lo &&
 mount --bind "$WAKEGATE_TEST_NAMESPACE_HOSTS" /etc/hosts && exec "$@""#;
 
-pub(super) fn is_isolated() -> bool {
+fn is_isolated() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
@@ -73,25 +73,12 @@ pub fn isolated(test: impl Future<Output = ()>) {
 }
 
 fn run_again_inside() {
-    let (Some(unshare), Some(_)) = (Tool::find("unshare"), Tool::find("ip")) else {
-        return;
-    };
-    let unshare = || {
-        let mut command = Command::new(unshare.path());
-        command.args(["--map-root-user", "--net", "--mount"]);
-        command
-    };
-    let probe = unshare().arg("true").output().unwrap();
-    if !probe.status.success() {
-        let cause = String::from_utf8_lossy(&probe.stderr);
-        return cannot_run(&format!("user namespaces are not allowed ({})", cause.trim()));
-    }
-
     let hosts = tempfile::NamedTempFile::new().unwrap();
     fs::write(&hosts, "127.0.0.1 localhost\n").unwrap();
     let name = thread::current().name().expect("a test thread").to_owned();
-    let mut command = unshare();
+    let mut command = Command::new(Tool::new("unshare").path());
     command
+        .args(["--map-root-user", "--net", "--mount"])
         .args(["sh", "-c", SET_UP, "sh"])
         .arg(env::current_exe().unwrap())
         .args(["--exact", &name, "--include-ignored", "--nocapture"])
@@ -104,7 +91,7 @@ fn run_again_inside() {
     let output = command.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     let errors = String::from_utf8_lossy(&output.stderr);
-    super::tools::repeat_warnings(&errors);
     eprint!("{report}{errors}");
+    assert!(report.contains("running"), "cannot set up a network namespace: run `.ci/install test`");
     assert!(output.status.success() && report.contains("ok. 1 passed"), "{name} failed in its network namespace");
 }

@@ -1,26 +1,16 @@
-//! Outside programs: finding them, installing them, and saying so when they are missing.
+//! Outside programs: finding them, and running them.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::{env, fs, io, thread};
+use std::{env, fs};
 
 use tokio::process::Command;
 
-use super::network::is_isolated;
 use super::soon;
 
-/// Programs that come from conda-forge when they are nowhere else, and their packages.
-const FROM_CONDA: [(&str, &str); 5] = [
-    ("etcd", "etcd"),
-    ("kube-apiserver", "kubernetes-server=1.34"),
-    ("kubectl", "kubernetes-client=1.34"),
-    ("helm", "kubernetes-helm"),
-    ("grpcurl", "grpcurl"),
-];
-
-const WARNING: &str = "!!! NOT TESTED";
+/// What `make test` installs.
+const LISTED: &str = include_str!("../../.ci/tools.txt");
 
 /// A path inside this repository.
 pub fn repository(relative: &str) -> PathBuf {
@@ -60,17 +50,24 @@ impl Output {
 pub struct Tool(PathBuf);
 
 impl Tool {
-    /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in conda-forge. A missing program fails the
-    /// test under CI; elsewhere it is announced, and the caller returns early.
+    /// The program `name`. The test fails if it is missing, or if `make test` would not install it.
+    #[track_caller]
+    pub fn new(name: &str) -> Self {
+        let is_listed = LISTED.lines().any(|line| line.split_whitespace().next() == Some(name));
+        assert!(is_listed, "add `{name}` to .ci/tools.txt");
+        Self::locate(name)
+    }
+
+    /// Always `Some`. It goes when its last caller uses [`Self::new`].
+    #[expect(clippy::unnecessary_wraps, reason = "callers still expect an Option")]
     pub fn find(name: &str) -> Option<Self> {
-        let found = locate(name).or_else(|| {
-            install_from_conda(name);
-            locate(name)
-        });
-        if found.is_none() {
-            cannot_run(&format!("`{name}` is not installed (see docs/testing.md)"));
-        }
-        found.map(Self)
+        Some(Self::locate(name))
+    }
+
+    #[track_caller]
+    fn locate(name: &str) -> Self {
+        let found = env::split_paths(&search_path()).map(|folder| folder.join(name)).find(|path| path.is_file());
+        Self(found.unwrap_or_else(|| panic!("`{name}` is not installed: run `.ci/install test`")))
     }
 
     pub fn path(&self) -> &Path {
@@ -91,59 +88,14 @@ impl Tool {
     }
 }
 
-/// Reports that the current test cannot run here.
-pub(super) fn cannot_run(reason: &str) {
-    let under_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
-    assert!(!under_ci, "{reason}, and under CI every test must run");
-    let test = thread::current();
-    let test = test.name().unwrap_or("a test");
-    repeat_warnings(&format!("{WARNING}: {test}: {reason}"));
-}
-
-/// Writes past the test runner, which hides what a passing test prints.
-pub(super) fn repeat_warnings(output: &str) {
-    for line in output.lines().filter(|line| line.starts_with(WARNING)) {
-        let _ = writeln!(io::stderr(), "\n{line}\n");
-    }
-}
-
-fn conda_prefix() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("tools")
-}
-
+/// What `.ci/install` has installed comes before `PATH`, which may hold another version.
 pub(super) fn search_path() -> OsString {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::var_os("KUBEBUILDER_ASSETS")
         .map(PathBuf::from)
         .into_iter()
+        .chain([Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("tools/conda/bin")])
         .chain(env::split_paths(&path))
-        .chain(["/usr/sbin".into(), "/sbin".into()])
-        .chain([conda_prefix().join("bin")]);
+        .chain(["/usr/sbin".into(), "/sbin".into()]);
     env::join_paths(folders).unwrap()
-}
-
-fn locate(name: &str) -> Option<PathBuf> {
-    env::split_paths(&search_path()).map(|folder| folder.join(name)).find(|path| path.is_file())
-}
-
-/// Installs the whole set at once, because a test inside its namespace can download nothing.
-fn install_from_conda(name: &str) {
-    if is_isolated() || FROM_CONDA.iter().all(|(program, _)| *program != name) {
-        return;
-    }
-    let Some(micromamba) = locate("micromamba") else {
-        return;
-    };
-    let lock = fs::File::create(conda_prefix().with_extension("lock")).unwrap();
-    lock.lock().unwrap();
-    if locate(name).is_some() {
-        return;
-    }
-    let _ = writeln!(io::stderr(), "installing {name} from conda-forge");
-    let _ = std::process::Command::new(micromamba)
-        .args(["create", "--yes", "--quiet", "--channel", "conda-forge"])
-        .arg("--prefix")
-        .arg(conda_prefix())
-        .args(FROM_CONDA.map(|(_, package)| package))
-        .status();
 }
