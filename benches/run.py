@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Measures wakegate against its targets, beside nginx and HAProxy. docs/benchmarks.md gives the method."""
+"""Measures wakegate beside nginx and HAProxy. docs/benchmarks.md gives the method.
+
+One row of one binary:    benches/run.py small --binary target/release/wakegate
+Two binaries in turns:    benches/run.py small --binary new --against old
+"""
 
 import argparse
 import http.client
@@ -21,11 +25,11 @@ from rows import ROWS, Row
 
 def parse_arguments() -> argparse.Namespace:
     names = [row.name for row in ROWS]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--binary", type=Path, help="the wakegate to measure (default: a new release build)")
     parser.add_argument("--against", type=Path, metavar="BINARY", help="compare with this build; saves nothing")
-    parser.add_argument("--rounds", type=int, help="rounds of interleaved slices (default: 21 to 75, by row)")
+    parser.add_argument("--rounds", type=int, help="rounds of interleaved slices (default: 21 or 25, by row)")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink sizes, e.g. 0.05, for a trial; saves nothing")
     parser.add_argument(
         "--publish", action="store_true", help="run only the rows named, then put all saved results in docs/"
@@ -62,7 +66,7 @@ def measure(row: Row, settings: Settings) -> Result:
 
 
 def run(rows: list[Row], settings: Settings) -> bool:
-    """Tells whether every row could be measured. A figure that falls short is a result, not a failure."""
+    """Tells whether every row could be measured."""
     keeps_results = settings.against is None and settings.rounds is None and settings.scale == 1
     records, failed = [], []
     for row in rows:

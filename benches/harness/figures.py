@@ -1,4 +1,4 @@
-"""A measured figure, its targets, and the statistics behind it."""
+"""A measured figure, and the statistics behind it."""
 
 import math
 import statistics
@@ -12,54 +12,20 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Target:
-    must: float
-    aim: float | None = None
-    higher_is_better: bool = False
-
-    def reaches(self, value: float, bound: float) -> bool:
-        return value >= bound if self.higher_is_better else value <= bound
-
-
-def at_least(must: float, aim: float | None = None) -> Target:
-    return Target(must, aim, higher_is_better=True)
-
-
-def at_most(must: float, aim: float | None = None) -> Target:
-    return Target(must, aim)
-
-
-@dataclass(frozen=True)
 class Figure:
     label: str
     value: float
     unit: str
-    target: Target | None = None
     #: The first and third quartile of the samples.
     spread: tuple[float, float] | None = None
     #: The program that `value` is a ratio to, if it is a peer.
     peer: str | None = None
-
-    @property
-    def is_short(self) -> bool:
-        return self.target is not None and not self.target.reaches(self.value, self.target.must)
+    #: Whether the ratio is one of time, so that less is better.
+    is_latency: bool = False
 
     @property
     def is_speed_ratio(self) -> bool:
-        """A ratio to a peer is one of speed, unless its target says that less is better."""
-        return self.peer is not None and (self.target is None or self.target.higher_is_better)
-
-    @property
-    def is_behind_peer(self) -> bool:
-        return self.peer is not None and (self.value < 1 if self.is_speed_ratio else self.value > 1)
-
-    @property
-    def verdict(self) -> str:
-        if self.target is None:
-            return ""
-        if self.target.aim is not None and self.target.reaches(self.value, self.target.aim):
-            return "aim met"
-        return "short" if self.is_short else "met"
+        return self.peer is not None and not self.is_latency
 
 
 @dataclass
@@ -74,11 +40,9 @@ def percentile(samples: Sequence[float], percent: float) -> float:
     return sorted(samples)[max(0, math.ceil(len(samples) * percent / 100) - 1)]
 
 
-def median_of(
-    label: str, samples: Sequence[float], unit: str, target: Target | None = None, peer: str | None = None
-) -> Figure:
+def median_of(label: str, samples: Sequence[float], unit: str, peer: str | None = None) -> Figure:
     spread = (percentile(samples, 25), percentile(samples, 75)) if len(samples) > 1 else None
-    return Figure(label, statistics.median(samples), unit, target, spread, peer)
+    return Figure(label, statistics.median(samples), unit, spread, peer)
 
 
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:

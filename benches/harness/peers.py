@@ -99,7 +99,7 @@ def grpc_backend(lab: Lab) -> Address:
 
 def nginx(lab: Lab, work: Work, pod: Address) -> Server:
     address = (new_ip(), TLS_PORT if work.protocol is Protocol.TLS else PLAIN_PORT)
-    listen = f"listen {address[0]}:{address[1]} backlog=4096{'' if work.keep_alive else ' deferred'}"
+    listen = f"listen {address[0]}:{address[1]} backlog=4096"
     if work.protocol is Protocol.TLS:
         certificate, key = lab.certificate()
         listen += f" ssl; ssl_protocols TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key}"
@@ -136,7 +136,7 @@ def nginx(lab: Lab, work: Work, pod: Address) -> Server:
 def haproxy(lab: Lab, work: Work, pod: Address) -> Server:
     is_tls = work.protocol is Protocol.TLS
     address = (new_ip(), TLS_PORT if is_tls else PLAIN_PORT)
-    bind = f"bind {address[0]}:{address[1]}{'' if work.keep_alive else ' defer-accept'}"
+    bind = f"bind {address[0]}:{address[1]}"
     if is_tls:
         both = lab.write("tls.pem", b"".join(path.read_bytes() for path in lab.certificate()))
         bind += f" ssl crt {both} ssl-min-ver TLSv1.3"

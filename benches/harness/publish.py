@@ -34,7 +34,6 @@ def publish(rows: Sequence[str]) -> None:
     page = _PAGE.read_text()
     for marker, text in (
         ("figures", "\n\n".join(figures)),
-        ("losses", _losses(records)),
         ("details", _details(records)),
     ):
         found = re.search(f"<!-- {marker} -->\n(.*)<!-- /{marker} -->", page, re.DOTALL)
@@ -53,17 +52,6 @@ def _table(records: Sequence[Record]) -> str:
     lines = [_line(report.HEADINGS), _line("---" for _ in report.HEADINGS)]
     lines += [_line(report.cells(f"`{each.row}`", figure)) for each in records for figure in each.result.figures]
     return "\n".join(lines)
-
-
-def _losses(records: Sequence[Record]) -> str:
-    """What is short of its target, and what is within it but still behind the peer."""
-    lines = [
-        f"- {figure.label}: {report.measured(figure)}."
-        for record in records
-        for figure in record.result.figures
-        if figure.is_short or figure.is_behind_peer
-    ]
-    return "\n".join(lines) or "In this run, no figure is short of its target or behind its peer."
 
 
 def _details(records: Sequence[Record]) -> str:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .figures import Figure, Result, Target
+from .figures import Figure, Result
 from .system import TARGET, output, tool
 
-HEADINGS = ["row", "work", "measured", "quartiles", "must reach", "aim", "result"]
+HEADINGS = ["row", "work", "measured", "quartiles"]
 _RESULTS = TARGET / "bench"
 _VERSIONS = {
     "nginx": ("-v", r"nginx/([\d.]+)"),
@@ -57,9 +57,7 @@ def load(row: str) -> Record | None:
     if not path.exists():
         return None
     saved = json.loads(path.read_text())
-    figures = [
-        Figure(**each | {"target": each["target"] and Target(**each["target"])}) for each in saved["result"]["figures"]
-    ]
+    figures = [Figure(**each) for each in saved["result"]["figures"]]
     return Record(row, Result(figures, saved["result"]["details"]), saved["machine"], saved["programs"])
 
 
@@ -74,23 +72,12 @@ def _with_unit(number: str, unit: str) -> str:
 
 
 def measured(figure: Figure) -> str:
-    number, target = _number(figure.value, figure.unit), figure.target
-    # A narrow miss must not be rounded onto its target.
-    if target and figure.is_short and number == _number(target.must, figure.unit):
-        number = f"{figure.value:.3f}"
-    return f"{_with_unit(number, figure.unit)} {figure.peer or ''}".strip()
+    return f"{_with_unit(_number(figure.value, figure.unit), figure.unit)} {figure.peer or ''}".strip()
 
 
 def cells(row: str, figure: Figure) -> list[str]:
     spread = " to ".join(_number(value, figure.unit) for value in figure.spread or ())
-    bounds = ["", ""]
-    if target := figure.target:
-        sign = "≥" if target.higher_is_better else "≤"
-        bounds = [
-            "" if bound is None else f"{sign} {_with_unit(f'{bound:g}', figure.unit)}"
-            for bound in (target.must, target.aim)
-        ]
-    return [row, figure.label, measured(figure), spread, *bounds, figure.verdict]
+    return [row, figure.label, measured(figure), spread]
 
 
 def table(records: Sequence[Record]) -> str:

@@ -17,11 +17,11 @@ OPEN_FILES = 20_000
 
 _INSIDE = "WAKEGATE_BENCH_NAMESPACE"
 _PACKAGES = {
-    "etcd": "etcd, from conda-forge",
+    "etcd": "it with `.ci/install test`",
     "h2load": "nghttp2-client, from Debian",
     "haproxy": "haproxy, from Debian",
     "ip": "iproute2, from Debian",
-    "kube-apiserver": "kubernetes-server, from conda-forge",
+    "kube-apiserver": "it with `.ci/install test`",
     "nghttp": "nghttp2-client, from Debian",
     "nghttpd": "nghttp2-server, from Debian",
     "nginx": "nginx, from conda-forge",
@@ -37,7 +37,13 @@ class Failure(Exception):
 
 
 def tool(name: str) -> str:
-    folders = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH"), "/usr/sbin", "/sbin"]
+    folders = [
+        os.environ.get("KUBEBUILDER_ASSETS"),
+        str(TARGET / "tools/conda/bin"),
+        os.environ.get("PATH"),
+        "/usr/sbin",
+        "/sbin",
+    ]
     path = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
     if path is None:
         raise Failure(f"{name} is not on PATH: install {_PACKAGES[name]}")

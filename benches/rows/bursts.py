@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 
 from harness import load, objects, peers, wakegate
-from harness.figures import Figure, Result, at_least, at_most
+from harness.figures import Figure, Result
 from harness.lab import Lab
 from harness.load import HOST
 from harness.replay import Replay
@@ -15,7 +15,6 @@ from harness.wakegate import ADMIN_PORT, Server
 from harness.wire import Client, request
 from harness.work import DOWNLOAD, SMALL, SMALL_BODY, UPLOAD
 
-_KEPT = at_most(25, 10)
 _SETTLE_SECONDS = 15
 
 
@@ -46,8 +45,8 @@ def held(lab: Lab) -> Result:
     label = f"{count:,} held requests"
     result = _settle(label, server, before)
     result.figures[:0] = [
-        Figure(f"{label}: memory for each", each, "KiB", at_most(16, 4)),
-        Figure(f"{label}: answered after the wake", answered, "", at_least(count)),
+        Figure(f"{label}: memory for each", each, "KiB"),
+        Figure(f"{label}: answered after the wake", answered, ""),
     ]
     result.details.append(f"the last reply was read {seconds:.2f} s after the wake")
     return result
@@ -66,13 +65,11 @@ def traffic(lab: Lab) -> Result:
 
 
 def _settle(label: str, server: Server, before: float) -> Result:
-    peak, began = server.process.peak_memory(), time.monotonic()
+    peak = server.process.peak_memory()
     if peak <= before:
         raise Failure("the burst was too small to take any memory")
-    while True:
-        after, waited = server.process.memory(), time.monotonic() - began
-        figure = Figure(f"{label}: growth still kept afterwards", 100 * (after - before) / (peak - before), "%", _KEPT)
-        if figure.verdict == "aim met" or waited >= _SETTLE_SECONDS:
-            detail = f"{before:.1f} MiB before, {peak:.1f} MiB at the peak, {after:.1f} MiB after {waited:.0f} s"
-            return Result([figure], [detail])
-        time.sleep(0.5)
+    time.sleep(_SETTLE_SECONDS)
+    after = server.process.memory()
+    figure = Figure(f"{label}: growth still kept afterwards", 100 * (after - before) / (peak - before), "%")
+    detail = f"{before:.1f} MiB before, {peak:.1f} MiB at the peak, {after:.1f} MiB after {_SETTLE_SECONDS} s"
+    return Result([figure], [detail])

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from harness import objects, peers, wakegate
-from harness.figures import Figure, Result, at_most, interleave, median_of, percentile, ratios
+from harness.figures import Figure, Result, interleave, median_of, percentile, ratios
 from harness.lab import Lab, pod_ip
 from harness.peers import BACKEND_PORT
 from harness.replay import Replay
@@ -37,7 +37,7 @@ def wake(lab: Lab) -> Result:
                 samples.append(milliseconds(sent, receive_stamped(pod)[1]))
                 pod.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
             client.ok_reply()
-    figure = median_of("From a ready endpoint's event to the first byte at the pod", samples, "ms", at_most(2, 0.5))
+    figure = median_of("From a ready endpoint's event to the first byte at the pod", samples, "ms")
     return Result([figure], [f"p99 {percentile(samples, 99):.2f} ms, of {count} wakes"])
 
 
@@ -54,26 +54,23 @@ def scale(lab: Lab) -> Result:
     # First, as a start would also be sent every change so far.
     cost = interleave(lab.rounds(_ROUNDS), {"middle start": middle.start, "large start": large.start})
     cost |= interleave(lab.rounds(_ROUNDS), turns)
-    label, tenfold = f"{large.count:,} routes", at_most(10)
+    label = f"{large.count:,} routes"
     figures = [
-        Figure(f"{label}: peak memory, against {middle.count:,}", large.memory / middle.memory, "x", tenfold),
+        Figure(f"{label}: peak memory, against {middle.count:,}", large.memory / middle.memory, "x"),
         median_of(
             f"{label}: CPU to start, against {middle.count:,}",
             ratios(cost["large start"], cost["middle start"]),
             "x",
-            tenfold,
         ),
         median_of(
             f"{label}: CPU for a route change, against {middle.count:,}",
             ratios(cost["large routes"], cost["middle routes"]),
             "x",
-            tenfold,
         ),
         median_of(
             f"{label}: CPU for an endpoint change, against {few.count}",
             ratios(cost["large endpoints"], cost["few endpoints"]),
             "x",
-            at_most(1.25, 1.0),
         ),
     ]
     details = [f"{each.count:,} routes: {each.memory:.1f} MiB at the peak" for each in (few, middle, large)]

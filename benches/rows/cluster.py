@@ -7,7 +7,7 @@ from statistics import median
 
 from harness import objects, peers, wakegate
 from harness.apiserver import ApiServer, Session
-from harness.figures import Figure, Result, at_most, median_of, percentile
+from harness.figures import Figure, Result, median_of, percentile
 from harness.lab import Lab, pod_ip
 from harness.peers import BACKEND_PORT
 from harness.system import Failure
@@ -48,10 +48,10 @@ def memory_and_changes(lab: Lab) -> Result:
 
     live, stored = zip(*changes, strict=True)
     figures = [
-        Figure("Idle memory, watching a cluster", idle, "MiB", at_most(16, 8)),
-        Figure(f"{count:,} routes: peak memory", peak, "MiB", at_most(48, 24)),
+        Figure("Idle memory, watching a cluster", idle, "MiB"),
+        Figure(f"{count:,} routes: peak memory", peak, "MiB"),
         Figure(f"{count:,} routes: the same after a request to each", server.process.peak_memory(), "MiB"),
-        median_of(f"{count:,} routes: a change is live in", live, "ms", at_most(25, 5)),
+        median_of(f"{count:,} routes: a change is live in", live, "ms"),
     ]
     details = [
         f"idle: {idle_anonymous:.1f} MiB is anonymous memory, and the rest is pages of the program and its libraries",

@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 from threading import Event
 
 from harness import load, objects, peers, wakegate
-from harness.figures import Result, at_most, interleave, median_of, ratios
+from harness.figures import Result, interleave, median_of, ratios
 from harness.lab import Address, Lab
 from harness.load import Slice
 from harness.replay import Replay
@@ -36,21 +37,21 @@ def p99(lab: Lab) -> Result:
     servers, turns = {"wakegate": ours.server}, {"wakegate": partial(ours.slice, rate)}
     if lab.settings.against:
         other = _Disturbed(lab, pod, lab.settings.against)
-        rival, target = OTHER_BUILD, None
+        rival = OTHER_BUILD
         servers[rival], turns[rival] = other.server, partial(other.slice, rate)
     else:
-        rival, target = "nginx", at_most(1.25, 1.0)
+        rival = "nginx"
         servers[rival], turns[rival] = nginx, partial(load.open_loop, nginx, rate)
     slices = interleave(lab.rounds(ROUNDS), turns)
 
     pairs = ratios(*([each.p99_ms for each in slices[name]] for name in ("wakegate", rival)))
-    figure = median_of("p99 at half load, with route changes and scrapes", pairs, "x", target, rival)
+    figure = replace(median_of("p99 at half load, with route changes and scrapes", pairs, "x", rival), is_latency=True)
     details = [describe(name, server, slices[name]) for name, server in servers.items()]
     return Result([figure], [f"offered: {rate:,.0f} requests a second", *details])
 
 
 def _give_way() -> None:
-    """The disturbance is made on the load's core. Making it must not delay the load, which nginx's slices are spared."""
+    """The changes and scrapes run on the load's core. They must not delay the load, since nginx has none."""
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 

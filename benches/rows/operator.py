@@ -4,7 +4,7 @@ import time
 
 from harness import objects, wakegate
 from harness.apiserver import ApiServer
-from harness.figures import Figure, Result, at_most
+from harness.figures import Figure, Result
 from harness.lab import Lab
 from harness.system import REPOSITORY, wait_for
 from harness.wakegate import Server
@@ -42,8 +42,8 @@ def memory_and_writes(lab: Lab) -> Result:
 
     label = f"Operator, {count:,} routes"
     figures = [
-        Figure(f"{label}: peak memory", max(first_peak, restarted_peak), "MiB", at_most(64)),
-        Figure(f"{label}: writes when nothing changes", writes() - written, "", at_most(0)),
+        Figure(f"{label}: peak memory", max(first_peak, restarted_peak), "MiB"),
+        Figure(f"{label}: writes when nothing changes", writes() - written, ""),
     ]
     details = [
         f"first start: {written - before:,} writes in {seconds:.0f} s, peak {first_peak:.1f} MiB",

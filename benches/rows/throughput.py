@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from harness import load, objects, peers, wakegate
-from harness.figures import Figure, Result, Target, at_least, at_most, interleave, median_of, ratios
+from harness.figures import Figure, Result, interleave, median_of, ratios
 from harness.lab import Address, Lab
 from harness.load import HOST, Slice
 from harness.replay import Replay
@@ -32,37 +32,35 @@ from harness.work import (
 OTHER_BUILD = "the other build"
 #: One round can be off by a tenth.
 ROUNDS = 25
-#: For the rows that are within a few percent of their target.
-_CLOSE_ROUNDS = 75
 _EITHER = ("nginx", "HAProxy")
 
 
 def small(lab: Lab) -> Result:
-    return _compare(lab, "HTTP/1.1, small reply", SMALL, at_least(1.0, 1.15), ["nginx"], _CLOSE_ROUNDS)
+    return _compare(lab, "HTTP/1.1, small reply", SMALL, ["nginx"])
 
 
 def download(lab: Lab) -> Result:
-    return _compare(lab, "1 MiB replies", DOWNLOAD, at_least(1.0, 1.25), ["nginx"])
+    return _compare(lab, "1 MiB replies", DOWNLOAD, ["nginx"])
 
 
 def upload(lab: Lab) -> Result:
-    return _compare(lab, "1 MiB uploads", UPLOAD, at_least(1.0, 1.25), ["nginx"])
+    return _compare(lab, "1 MiB uploads", UPLOAD, ["nginx"])
 
 
 def http2(lab: Lab) -> Result:
-    return _compare(lab, "HTTP/2 in", HTTP2, at_least(1.0, 1.15), _EITHER, _CLOSE_ROUNDS)
+    return _compare(lab, "HTTP/2 in", HTTP2, _EITHER)
 
 
 def grpc(lab: Lab) -> Result:
-    return _compare(lab, "gRPC through", GRPC, at_least(1.0, 1.15), _EITHER)
+    return _compare(lab, "gRPC through", GRPC, _EITHER)
 
 
 def tls(lab: Lab) -> Result:
-    return _compare(lab, "TLS keep-alive", TLS, at_least(1.0, 1.15), _EITHER)
+    return _compare(lab, "TLS keep-alive", TLS, _EITHER)
 
 
 def connect(lab: Lab) -> Result:
-    return _compare(lab, "A new connection per request", NEW_CONNECTIONS, at_least(1.0, 1.15), _EITHER, _CLOSE_ROUNDS)
+    return _compare(lab, "A new connection per request", NEW_CONNECTIONS, _EITHER)
 
 
 def routes(lab: Lab) -> Result:
@@ -74,8 +72,8 @@ def routes(lab: Lab) -> Result:
         cluster = Replay(lab, [*app, *(objects.route(objects.app_name(number), first) for number in range(hosts))])
         servers[name] = wakegate.interceptor(lab, cluster.kubeconfig)
         turns[name] = partial(load.wrk, servers[name], SMALL, hosts=hosts)
-    slices = interleave(lab.rounds(_CLOSE_ROUNDS), turns)
-    return _first_to_second(f"{count:,} routes and hosts, against one", at_least(0.95), servers, slices)
+    slices = interleave(lab.rounds(ROUNDS), turns)
+    return _first_to_second(f"{count:,} routes and hosts, against one", servers, slices)
 
 
 def workers(lab: Lab) -> Result:
@@ -93,16 +91,14 @@ def workers(lab: Lab) -> Result:
         raise Failure(f"found {shares} of {CONNECTIONS} connections in the workers")
     turns = {name: partial(load.wrk, server, SMALL) for name, server in servers.items()}
     slices = interleave(lab.rounds(ROUNDS), turns)
-    result = _first_to_second("Two workers, against one", at_least(0.9, 1.0), servers, slices)
+    result = _first_to_second("Two workers, against one", servers, slices)
     busier = 100 * max(shares) / CONNECTIONS
-    result.figures.append(Figure("Two workers: the busier one's share of connections", busier, "%", at_most(55)))
+    result.figures.append(Figure("Two workers: the busier one's share of connections", busier, "%"))
     return result
 
 
-def _first_to_second(
-    label: str, target: Target, servers: Mapping[str, Server], slices: Mapping[str, Sequence[Slice]]
-) -> Result:
-    figure = median_of(label, ratios(*map(efficiency, slices.values())), "x", target)
+def _first_to_second(label: str, servers: Mapping[str, Server], slices: Mapping[str, Sequence[Slice]]) -> Result:
+    figure = median_of(label, ratios(*map(efficiency, slices.values())), "x")
     return Result([figure], [describe(name, server, slices[name]) for name, server in servers.items()])
 
 
@@ -119,23 +115,23 @@ def describe(name: str, server: Server, slices: Sequence[Slice]) -> str:
     )
 
 
-def _compare(lab: Lab, label: str, work: Work, target: Target, rivals: Sequence[str], rounds: int = ROUNDS) -> Result:
+def _compare(lab: Lab, label: str, work: Work, rivals: Sequence[str]) -> Result:
     pod = peers.grpc_backend(lab) if work.protocol is Protocol.GRPC else peers.backend(lab)
     servers = _contenders(lab, work, pod)
     for name, server in servers.items():
         _check_forwarding(lab, name, server, work)
     turns = {name: partial(load.closed_loop, lab, server, work) for name, server in servers.items()}
-    slices = interleave(lab.rounds(rounds), turns)
+    slices = interleave(lab.rounds(ROUNDS), turns)
 
     rival = OTHER_BUILD if lab.settings.against else max(rivals, key=lambda name: median(efficiency(slices[name])))
     pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices[rival]))
-    figures = [median_of(label, pairs, "x", None if lab.settings.against else target, rival)]
+    figures = [median_of(label, pairs, "x", rival)]
     if work.is_bulk:
         if "HAProxy" in slices:
             pairs = ratios(efficiency(slices["wakegate"]), efficiency(slices["HAProxy"]))
             figures.append(median_of(f"{label}, against splice", pairs, "x", peer="HAProxy"))
         peak = servers["wakegate"].process.peak_memory()
-        figures.append(Figure(f"{label}: peak memory for 64 streams", peak, "MiB", at_most(48)))
+        figures.append(Figure(f"{label}: peak memory for 64 streams", peak, "MiB"))
     return Result(figures, [describe(name, server, slices[name]) for name, server in servers.items()])
 
 

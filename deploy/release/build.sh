@@ -17,13 +17,6 @@ deploy/release/train.sh --check
 # HTTP/2 streams come in batches, each stream with a task, a future and header maps of up to 4 KiB.
 export JEMALLOC_SYS_WITH_MALLOC_CONF='tcache_ncached_max:8192-8192:128|256-4096:128,tcache_gc_incr_bytes:4194304'
 
-guided=("-Cprofile-use=$out/profile")
-# Moves the cold parts of hot functions out of the way. It takes lld, which is the default only here.
-if [ "$host" = x86_64-unknown-linux-gnu ]; then
-  guided+=(-Cllvm-args=-{enable-split-machine-functions,mfs-split-ehcode,enable-ext-tsp-block-placement}
-    '-Clink-arg=-Wl,-z,keep-text-section-prefix')
-fi
-
 # Takes a name for the binary, and rustc's flags. Naming the target keeps those away from build scripts and macros.
 build() {
   local IFS=$'\x1f'
@@ -38,4 +31,4 @@ if [ "$out/instrumented" -nt "$out/profile" ]; then
   LLVM_PROFILE_FILE=$out/raw/%p.profraw deploy/release/train.sh "$out/instrumented"
   "$profdata" merge --output "$out/profile" "$out/raw"
 fi
-build wakegate "${guided[@]}"
+build wakegate "-Cprofile-use=$out/profile"
