@@ -1,7 +1,9 @@
 //! `--manifests`.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -132,4 +134,20 @@ async fn namespaces_are_selected_as_in_a_cluster() {
     let launch = Wakegate::interceptor().manifests(&manifests).env("KEDA_HTTP_WATCH_NAMESPACE", "a,b");
     let gate = launch.env("WAKEGATE_IGNORE_NAMESPACES", "b").start().await;
     assert_eq!(gate.queue().await.as_object().unwrap().keys().collect::<Vec<_>>(), ["a/a"]);
+}
+
+#[tokio::test]
+async fn a_file_that_is_being_written_over_keeps_its_routes() {
+    let manifests = Manifests::new([]);
+    let path = manifests.write("rendered.yaml", as_yaml("old"));
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+
+    // As `helm template > rendered.yaml` does, for as long as helm takes.
+    let mut file = fs::File::create(path).unwrap();
+    let reload = gate.wait_log(&["manifests reloaded"]);
+    assert!(tokio::time::timeout(Duration::from_millis(400), reload).await.is_err());
+    assert_eq!(gate.get("old.test", "/").await.text(), "old");
+
+    file.write_all(as_yaml("new").as_bytes()).unwrap();
+    wait_text(&gate, "new.test", "new").await;
 }

@@ -6,35 +6,20 @@ use serde_json::Value;
 
 use super::outline::Outline;
 
-/// Calls `each` for every document that is not empty. An error never quotes the file, which may
-/// hold keys.
+/// Calls `each` for every document that is not empty. An error never quotes the file, which may hold secrets.
 pub fn parse(bytes: &[u8], each: impl FnMut(Value)) -> Result<(), String> {
-    let mut text = decode(bytes)?;
     // Joining files with `cat` leaves byte order marks at the start of later lines too.
-    if text.contains("\n\u{feff}") {
-        text = text.replace("\n\u{feff}", "\n").into();
-    }
-    let text = text.trim_start_matches('\u{feff}');
-    split(text, each).map_err(|error| match likely_cause(text) {
-        Some(cause) => format!("{error}; {cause}"),
-        None => error,
-    })
+    split(&decode(bytes)?.replace("\n\u{feff}", "\n"), each)
 }
 
-/// What comes along when text is pasted, and makes a parser stumble somewhere else.
-fn likely_cause(text: &str) -> Option<String> {
-    text.lines().zip(1..).find_map(|(line, number)| {
-        let start = line.trim_start_matches([' ', '\t', '-']);
-        if start.starts_with('\u{a0}') || line.contains(":\u{a0}") {
-            Some(format!("line {number} has a no-break space where a plain one belongs"))
-        } else if start.starts_with("//") {
-            Some(format!("line {number} has a // comment, which neither JSON nor YAML allows"))
-        } else if line.starts_with("```") {
-            Some(format!("line {number} is a Markdown fence"))
-        } else {
-            start.starts_with("{{").then(|| format!("line {number} is a template; render it first"))
-        }
-    })
+/// Reads UTF-8, or the UTF-16 with a byte order mark that PowerShell's `>` writes.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No manifest holds a NUL, and the YAML parser would take one for the end of the file.
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err(format!("line {} is not UTF-8 text; save the file as UTF-8", text[..at].split('\n').count())),
+        None => Ok(text),
+    }
 }
 
 fn split(text: &str, mut each: impl FnMut(Value)) -> Result<(), String> {
@@ -74,26 +59,6 @@ fn yaml_options() -> serde_saphyr::Options {
             max_buffered_comment_events: 1 << 20,
             enforce_alias_anchor_ratio: false,
         },
-    }
-}
-
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
-        _ => {
-            return str::from_utf8(bytes).map(Cow::from).map_err(|error| {
-                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-                format!("line {line} is not UTF-8; save the file as UTF-8")
-            });
-        }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    match text {
-        Ok(text) if odd.is_empty() && !text.contains('\0') => Ok(text.into()),
-        _ => Err("the file is neither UTF-8 nor UTF-16; save it as UTF-8".into()),
     }
 }
 
@@ -153,12 +118,12 @@ mod tests {
     }
 
     #[test]
-    fn errors_name_what_pasting_left_behind() {
+    fn what_is_not_a_manifest_is_refused() {
         for (text, cause) in [
-            ("a:\u{a0}1\nb: 2\n", "line 1 has a no-break space"),
-            ("// note\n{\n\"a\": 1}", "line 1 has a // comment"),
-            ("```yaml\na: 1\n```\n", "line 1 is a Markdown fence"),
-            ("a: 1\n{{- if .Values.b }}\nb: 2\n", "line 2 is a template"),
+            ("a\0:\0 \x001\0", "line 1 is not UTF-8"),
+            ("a: 1\n\0\nb: 2\n", "line 2 is not UTF-8"),
+            ("```yaml\na: 1\n```\n", "line 1"),
+            ("a: 1\n{{- if .Values.b }}\nb: 2\n", "line "),
         ] {
             let error = documents(text.as_bytes()).unwrap_err();
             assert!(error.contains(cause), "{error}");

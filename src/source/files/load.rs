@@ -148,7 +148,7 @@ impl<'a> Pass<'a> {
             }
         }
         if !messages.is_empty() {
-            // It is there, so what names it must not be blamed as well.
+            // The object is kept as a placeholder, so that objects which name it do not report it as missing.
             let id = (kind, Key::new(namespace, name));
             self.loaded.updates.push(Update { id, object: Object::Ignored, fingerprint: 0, error: None, json: None });
             return Err(messages);
@@ -177,7 +177,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// The document's kind, if it is one that we read. One that nearly is, is a mistake: ignoring it
+/// The document's kind, if it is one that we read. A near miss is a mistake, because ignoring it
 /// would silently drop a route or an access rule.
 fn identify(document: &Value, wanted: &[Subscription]) -> Result<Option<Kind>, String> {
     let version = document["apiVersion"].as_str().unwrap_or_default();

@@ -22,6 +22,8 @@ use super::model::Update;
 
 /// Polling sees every way of replacing a file, a ConfigMap volume's swap of links included.
 const POLL: Duration = Duration::from_millis(25);
+/// How long a file that was emptied in place is taken to be waiting for its new contents.
+const REWRITE_TIME: Duration = Duration::from_secs(30);
 
 /// Loads the manifests, then reloads them on a thread of their own until `events` closes.
 pub(super) fn follow(
@@ -37,13 +39,17 @@ pub(super) fn follow(
     reporter.live();
 
     let reload = move || {
-        let mut previous = in_use.clone();
+        let (mut previous, mut changed) = (in_use.clone(), Instant::now());
         while !events.is_closed() {
             let began = Instant::now();
             let current = walk::stamps(&paths);
             let pause = POLL.max(began.elapsed() * 100).min(Duration::from_secs(1));
-            // A file is read only once it has stopped changing, lest half of it be taken for the whole.
-            if current != in_use && current == previous {
+            // Files are read only once they have stopped changing, so that half a file is not taken for the whole.
+            if current != previous {
+                changed = began;
+            } else if current != in_use
+                && (changed.elapsed() > REWRITE_TIME || !walk::is_any_truncated(&in_use, &current))
+            {
                 let outcome = loader.load(&paths, |_, _| {});
                 if walk::stamps(&paths) == current {
                     in_use.clone_from(&current);

@@ -1,4 +1,7 @@
 //! Checks a document against its kind's schema, as the API server would have.
+//!
+//! A JSON Schema validator does not do this job, because Kubernetes gives its schemas more meaning than JSON Schema
+//! does. The test at the end has the cases.
 
 use std::sync::OnceLock;
 
@@ -41,7 +44,7 @@ fn schema_of(kind: Kind) -> Value {
     schema
 }
 
-/// Drops the prose, which is most of a schema's size.
+/// Drops the descriptions, which are most of a schema's size.
 fn slim(mut schema: Value) -> Value {
     if let Value::Object(fields) = &mut schema {
         fields.retain(|name, value| !(name == "description" && value.is_string()));
@@ -185,5 +188,39 @@ fn describe(schema_type: &str) -> &'static str {
         "array" => "a list",
         "object" => "a mapping",
         _ => "nothing",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Under JSON Schema's rules, all but the last of these are valid against the CRD. Validators quote the value
+    /// in the last, which for a Secret would put a key in the log.
+    #[test]
+    fn kubernetes_rules_that_json_schema_lacks_are_applied() {
+        let headers = json!([{"name": "a"}, {"name": "a", "value": "b"}]);
+        for (field, value, finding) in [
+            ("rules", json!([{"host": ["a"]}]), "spec.rules[0].host: unknown field; did you mean hosts?"),
+            ("rules", json!([{"hosts": ["a", "a"]}]), "spec.rules[0].hosts[1]: \"a\" is listed twice"),
+            ("rules", json!([{"headers": headers}]), "spec.rules[0].headers[1]: \"a\" is listed twice"),
+            (
+                "scalingMetric",
+                json!({"concurrency": {"targetValue": 5_000_000_000_u64}}),
+                "spec.scalingMetric.concurrency.targetValue: expected at most 2147483647, found 5000000000",
+            ),
+            (
+                "target",
+                json!({"service": "a", "port": "hunter2"}),
+                "spec.target.port: expected a whole number, found text",
+            ),
+        ] {
+            let mut spec =
+                json!({"target": {"service": "a", "port": 80}, "scalingMetric": {"concurrency": {"targetValue": 1}}});
+            spec[field] = value;
+            assert_eq!(validate(Kind::InterceptorRoute, &json!({"metadata": {}, "spec": spec})), [finding]);
+        }
     }
 }

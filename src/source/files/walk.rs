@@ -1,10 +1,11 @@
 //! Finds manifest files, and tells when they change.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// Every file to read, in a fixed order. A file that links reach twice is listed once.
 pub fn files(paths: &[PathBuf]) -> Vec<(PathBuf, io::Result<Metadata>)> {
@@ -15,11 +16,35 @@ pub fn files(paths: &[PathBuf]) -> Vec<(PathBuf, io::Result<Metadata>)> {
     walk.found
 }
 
+/// What tells one state of a file from another.
+#[derive(Clone, PartialEq)]
+pub struct Stamp {
+    inode: u64,
+    length: u64,
+    changed: (i64, i64),
+    modified: Option<SystemTime>,
+}
+
+pub type Stamps = BTreeMap<PathBuf, Option<Stamp>>;
+
 /// Equal results mean that no file was added, removed, replaced or written.
-pub fn stamps(paths: &[PathBuf]) -> Vec<(PathBuf, Option<impl PartialEq + Clone + use<>>)> {
-    let stamp = |file: Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec(), file.modified().ok());
+pub fn stamps(paths: &[PathBuf]) -> Stamps {
+    let stamp = |file: Metadata| Stamp {
+        inode: file.ino(),
+        length: file.len(),
+        changed: (file.ctime(), file.ctime_nsec()),
+        modified: file.modified().ok(),
+    };
     // A pipe can be read only once, so it never counts as changed.
     files(paths).into_iter().map(|(path, file)| (path, file.ok().filter(Metadata::is_file).map(stamp))).collect()
+}
+
+/// Whether a file has been emptied in place, as a shell's `>` does before its command has written anything.
+pub fn is_any_truncated(before: &Stamps, now: &Stamps) -> bool {
+    now.iter().any(|(path, stamp)| match (before.get(path), stamp) {
+        (Some(Some(before)), Some(now)) => before.inode == now.inode && before.length > 0 && now.length == 0,
+        _ => false,
+    })
 }
 
 #[derive(Default)]
