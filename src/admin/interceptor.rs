@@ -8,9 +8,8 @@ use super::probes::Probes;
 use super::reply::{self, Reply};
 use super::status::Status;
 use super::stream::Feed;
-use super::{metrics, queue};
+use super::{metrics, queue, wire};
 use crate::counts::Registry;
-use crate::scaler::wire;
 
 pub struct Admin {
     pub probes: Probes,

@@ -2,10 +2,10 @@
 
 pub mod interceptor;
 pub mod metrics;
-pub mod operator;
 pub mod probes;
 mod queue;
 pub mod reply;
 pub mod server;
 pub mod status;
 pub mod stream;
+pub mod wire;

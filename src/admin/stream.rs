@@ -3,8 +3,13 @@
 //! Lines are made only when the connection has room, by comparing the counts with what this scaler
 //! was last told. So a slow scaler gets fewer lines, and nothing piles up for it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::StatusCode;
 use tokio::{
@@ -19,17 +24,20 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::reply::{self, Reply};
+use super::{
+    reply::{self, Reply},
+    wire::{self, Line, Report},
+};
 use crate::{
     counts::{Moment, QUIET, Registry, RouteCounts},
-    scaler::wire::{self, Line, Report},
+    routing::Table,
 };
 
 /// How often routes that are in use are looked at. A wake does not wait for it.
 const TICK: Duration = Duration::from_millis(250);
-/// How often all routes are, to find those that were added or removed.
+/// How often all routes are looked at, to find those that were added or removed, or gained or lost their pods.
 const FULL_PASS: Duration = Duration::from_secs(2);
-/// The most routes, and about the most bytes, that a wake can find ahead of it.
+/// A pass works in batches of this many routes or bytes, so that a wake waits for one batch at most.
 const BATCH_ROUTES: usize = 256;
 const BATCH_BYTES: usize = 16 * 1024;
 /// Keeps a line far below [`wire::MAX_LINE`].
@@ -41,6 +49,7 @@ const MAX_STREAMS: usize = 32;
 #[derive(Clone)]
 pub struct Feed {
     registry: Arc<Registry>,
+    table: Arc<ArcSwap<Table>>,
     instance: u128,
     room: Arc<Semaphore>,
     open: TaskTracker,
@@ -48,9 +57,10 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(registry: Arc<Registry>) -> Self {
+    pub fn new(registry: Arc<Registry>, table: Arc<ArcSwap<Table>>) -> Self {
         Self {
             registry,
+            table,
             instance: fastrand::u128(..),
             room: Arc::new(Semaphore::new(MAX_STREAMS)),
             open: TaskTracker::new(),
@@ -84,32 +94,36 @@ impl Feed {
 enum Phase {
     Snapshot,
     Changes,
-    Farewell,
+    Goodbye,
     Ended,
 }
 
-/// What a scaler knows of a route.
+/// What was last sent to this scaler about a route.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Told {
+struct Sent {
     total: u64,
     wakes: u64,
     in_flight: u32,
     kept: bool,
     cold: bool,
+    awake: bool,
 }
 
 struct Session {
     registry: Arc<Registry>,
+    table: Arc<ArcSwap<Table>>,
     closing: CancellationToken,
     signals: broadcast::Receiver<Arc<RouteCounts>>,
     ticks: Interval,
     phase: Phase,
-    /// The proxy had drained by then, so the snapshot is final and the exit may not wait for this stream.
+    /// The stream was opened after the drain. Its snapshot is final, and the process may exit at any moment.
     opened_late: bool,
-    /// Has no entry for a route that was never used.
-    told: HashMap<Arc<str>, Told>,
+    /// A route has no entry here until there is something to say about it.
+    sent: HashMap<Arc<str>, Sent>,
     /// Routes that can change without a signal, each with the time at which it was last in use.
     watched: HashMap<Arc<str>, Moment>,
+    /// The routes that had a ready pod when the last full pass began.
+    awake: HashSet<Arc<str>>,
     /// What is left of the present pass.
     backlog: Vec<Arc<RouteCounts>>,
     in_full_pass: bool,
@@ -126,14 +140,16 @@ impl Session {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut session = Self {
             registry: feed.registry.clone(),
+            table: feed.table.clone(),
             closing: feed.closing.clone(),
             // Subscribed before the first pass, so that no wake falls between the two.
             signals: feed.registry.subscribe(),
             ticks,
             phase: Phase::Snapshot,
             opened_late: feed.closing.is_cancelled(),
-            told: HashMap::new(),
+            sent: HashMap::new(),
             watched: HashMap::new(),
+            awake: HashSet::new(),
             backlog: Vec::new(),
             in_full_pass: false,
             last_full_pass: Moment::LONG_AGO,
@@ -142,7 +158,8 @@ impl Session {
             _permit: permit,
             _open: feed.open.token(),
         };
-        session.write(&Line::Hello { version: wire::VERSION, instance: format!("{:032x}", feed.instance) });
+        let instance = format!("{:032x}", feed.instance);
+        session.write(&Line::Hello { version: wire::VERSION, instance, reports_awake: true });
         session.begin_full_pass();
         session
     }
@@ -154,7 +171,7 @@ impl Session {
             tokio::select! {
                 biased;
                 () = self.closing.cancelled(), if live => {
-                    self.phase = Phase::Farewell;
+                    self.phase = Phase::Goodbye;
                     self.begin_full_pass();
                 }
                 _ = self.ticks.tick(), if live && !busy => self.tick(),
@@ -169,7 +186,7 @@ impl Session {
 
     fn signalled(&mut self, signal: Result<Arc<RouteCounts>, RecvError>) {
         match signal {
-            Ok(counts) => self.look(&counts, Moment::now()),
+            Ok(counts) => self.report_changes(&counts, Moment::now()),
             Err(_) => self.last_full_pass = Moment::LONG_AGO,
         }
         // Signals that never cease must not keep a pass from ending.
@@ -193,6 +210,9 @@ impl Session {
     }
 
     fn begin_full_pass(&mut self) {
+        let routes = self.table.load().routes();
+        let awake = routes.iter().filter(|route| route.target.as_ref().is_some_and(|target| target.is_ready()));
+        self.awake = awake.map(|route| route.counts.key().clone()).collect();
         self.backlog = self.registry.all();
         self.in_full_pass = true;
         self.last_full_pass = Moment::now();
@@ -202,7 +222,7 @@ impl Session {
         let now = Moment::now();
         for _ in 0..BATCH_ROUTES {
             match self.backlog.pop() {
-                Some(counts) => self.look(&counts, now),
+                Some(counts) => self.report_changes(&counts, now),
                 None => return self.end_pass(),
             }
             if self.out.len() >= BATCH_BYTES {
@@ -216,7 +236,7 @@ impl Session {
         if !std::mem::take(&mut self.in_full_pass) {
             return;
         }
-        let gone = self.told.extract_if(|key, _| self.registry.get(key).is_none());
+        let gone = self.sent.extract_if(|key, _| self.registry.get(key).is_none());
         for key in gone.map(|(key, _)| key).collect::<Vec<_>>() {
             self.write(&Line::Removed { key });
         }
@@ -224,49 +244,51 @@ impl Session {
             self.write(&Line::Synced);
             self.phase = Phase::Changes;
         }
-        // In one chunk with a late `synced`, which alone would put this replica back on duty.
-        if self.phase == Phase::Farewell || self.opened_late {
+        // A late `synced` and the goodbye share a chunk. With `synced` alone, the scaler would count this replica again.
+        if self.phase == Phase::Goodbye || self.opened_late {
             self.write(&Line::Goodbye);
             self.phase = Phase::Ended;
         }
     }
 
     /// Writes a line for the route if the scaler's view of it is out of date.
-    fn look(&mut self, counts: &RouteCounts, now: Moment) {
+    fn report_changes(&mut self, counts: &RouteCounts, now: Moment) {
         let (key, seen) = (counts.key(), counts.snapshot(now));
         let used = if seen.in_flight > 0 || seen.led || seen.waking { now } else { seen.last_began };
         if now < used + QUIET {
             self.watched.insert(key.clone(), used);
         }
-        let news = Told {
+        let current = Sent {
             total: seen.total,
             wakes: seen.wakes_begun,
             in_flight: seen.in_flight,
             kept: seen.led,
             cold: seen.waking,
+            awake: self.awake.contains(key),
         };
-        let told = self.told.get(key).copied();
-        if told.map_or_else(|| news == Told::default() && !wire::is_service_key(key), |told| told == news) {
+        let sent = self.sent.get(key).copied();
+        if sent.map_or_else(|| current == Sent::default() && !wire::is_service_key(key), |sent| sent == current) {
             return;
         }
-        self.told.insert(key.clone(), news);
+        self.sent.insert(key.clone(), current);
 
         let mut report = Report {
             key: key.clone(),
-            in_flight: news.in_flight,
-            total: news.total,
-            kept: news.kept,
-            cold: news.cold,
+            in_flight: current.in_flight,
+            total: current.total,
+            kept: current.kept,
+            cold: current.cold,
+            awake: current.awake,
             ..Report::default()
         };
         if self.phase == Phase::Snapshot {
             report.history = history(counts, now);
             report.idle_ms = (seen.last_began != Moment::LONG_AGO).then(|| age_ms(seen.last_began, now));
         } else {
-            let told = told.unwrap_or_default();
+            let sent = sent.unwrap_or_default();
             // The counts of a route that was deleted and made again start over.
-            report.added = news.total.checked_sub(told.total).unwrap_or(news.total);
-            report.wake = news.wakes != told.wakes && news.wakes > 0;
+            report.added = current.total.checked_sub(sent.total).unwrap_or(current.total);
+            report.wake = current.wakes != sent.wakes && current.wakes > 0;
         }
         self.write(&Line::Route(report));
     }
@@ -322,7 +344,7 @@ mod tests {
     async fn idle_routes_cost_only_heartbeats_and_a_wake_waits_for_no_timer() {
         let registry = Arc::new(Registry::new(true));
         let routes: Vec<_> = (0..2000).map(|index| registry.counts(&format!("a/{index}"))).collect();
-        let (mut reply, opening) = synced(&Feed::new(registry)).await;
+        let (mut reply, opening) = synced(&Feed::new(registry, Arc::default())).await;
         assert_eq!(opening.len(), 2);
         for _ in 0..20 {
             let since = Instant::now();
@@ -341,7 +363,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_scaler_that_falls_behind_misses_no_request() {
         let registry = Arc::new(Registry::new(true));
-        let (mut reply, _) = synced(&Feed::new(registry.clone())).await;
+        let (mut reply, _) = synced(&Feed::new(registry.clone(), Arc::default())).await;
         for index in 0..3000 {
             drop(request(&registry.counts(&format!("a/{index}"))));
         }
@@ -363,7 +385,7 @@ mod tests {
             drop(request(&counts));
             tokio::time::advance(Duration::from_secs(1)).await;
         }
-        let (_, lines) = synced(&Feed::new(registry)).await;
+        let (_, lines) = synced(&Feed::new(registry, Arc::default())).await;
         let Line::Route(Report { history, idle_ms, .. }) = &lines[1] else { panic!("{lines:?}") };
         assert!(history.len() <= MAX_HISTORY);
         assert_eq!(history.iter().map(|item| item.2).sum::<u64>(), 900);
@@ -372,7 +394,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stream_opened_during_or_after_the_close_is_never_synced_without_a_goodbye() {
-        let feed = Feed::new(Arc::new(Registry::new(true)));
+        let feed = Feed::new(Arc::new(Registry::new(true)), Arc::default());
         let (early, _) = synced(&feed).await;
         let mut close = std::pin::pin!(feed.close());
         assert!(close.as_mut().now_or_never().is_none());
@@ -385,7 +407,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_number_of_streams_is_bounded() {
-        let feed = Feed::new(Arc::new(Registry::new(true)));
+        let feed = Feed::new(Arc::new(Registry::new(true)), Arc::default());
         let mut open: Vec<_> = (0..MAX_STREAMS).map(|_| feed.respond()).collect();
         assert_eq!(feed.respond().status(), 503);
         open.pop();

@@ -1,6 +1,7 @@
 //! The stream of counts from an interceptor to a scaler: one JSON object to a line.
 //!
-//! Both ends are rolled out apart, so this is a promise; `docs/scaling.md` states it. New fields
+//! The two ends are upgraded separately, so the format is stable. `docs/scaling.md` states it.
+//! New fields
 //! and new types of line are safe to add. Anything else needs a new [`VERSION`].
 
 use std::{sync::Arc, time::Duration};
@@ -22,6 +23,9 @@ pub enum Line {
     Hello {
         version: u32,
         instance: String,
+        /// Whether this interceptor fills in [`Report::awake`]. Without this, a missing `awake` says nothing.
+        #[serde(default, rename = "reportsAwake")]
+        reports_awake: bool,
     },
     Route(Report),
     /// Every route has been reported once. From here on only changes are.
@@ -63,6 +67,9 @@ pub struct Report {
     /// The route is wanted and has no ready pod.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cold: bool,
+    /// The route has a ready pod. This may be two seconds out of date.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awake: bool,
     /// A wake has begun since this route's last line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wake: bool,

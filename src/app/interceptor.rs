@@ -207,7 +207,7 @@ fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
             std::future::ready(if is_scrape { metrics::with_routes(&counts) } else { reply::not_found() })
         })?;
     }
-    let feed = Feed::new(Arc::clone(&shared.counts));
+    let feed = Feed::new(Arc::clone(&shared.counts), Arc::clone(&shared.table));
     let admin = Arc::new(Admin {
         probes: Probes { source: shared.health.clone(), ready: Arc::clone(&shared.ready) },
         counts: Arc::clone(&shared.counts),

@@ -5,6 +5,7 @@ mod control;
 pub mod interceptor;
 mod listen;
 pub mod operator;
+mod operator_metrics;
 mod process;
 pub mod scaler;
 mod selection;

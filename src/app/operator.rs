@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use http::StatusCode;
 
-use super::{Result, Selection, Signals, bind, block_on};
-use crate::admin::{self, reply, server};
+use super::{Result, Selection, Signals, bind, block_on, operator_metrics};
+use crate::admin::{reply, server};
 use crate::operator::{self, LeaseOptions, LeaseTiming};
 use crate::source::{self, Key, Origin};
 
@@ -75,7 +75,7 @@ fn resolve(options: Options, client: &kube::Client) -> operator::Options {
 
 fn serve_metrics(address: Address, options: &Options, client: &kube::Client) -> Result {
     let tls =
-        options.metrics_secure.then(|| admin::operator::acceptor(options.metrics_cert_dir.as_deref())).transpose()?;
+        options.metrics_secure.then(|| operator_metrics::acceptor(options.metrics_cert_dir.as_deref())).transpose()?;
     let reviewer = options.metrics_auth.then(|| client.clone());
-    Ok(admin::operator::serve_metrics(bind("metrics", address.ip, address.port)?, tls, reviewer)?)
+    Ok(operator_metrics::serve(bind("metrics", address.ip, address.port)?, tls, reviewer)?)
 }

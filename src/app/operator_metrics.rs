@@ -11,8 +11,8 @@ use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Request, StatusCode};
 use hyper::body::Incoming;
 
-use super::reply::{self, Reply};
-use super::{metrics, server};
+use crate::admin::reply::{self, Reply};
+use crate::admin::{metrics, server};
 use crate::net::BoxError;
 use crate::net::tls::{self, Acceptor, DefaultPair, HostTls, Hosts, Identity, Tls};
 use crate::operator::{Access, Refusal};
@@ -20,8 +20,8 @@ use crate::operator::{Access, Refusal};
 const METRICS_PATH: &str = "/metrics";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// With a `reviewer`, a scrape needs a token that this API server lets get the path.
-pub fn serve_metrics(listener: TcpListener, tls: Option<Acceptor>, reviewer: Option<kube::Client>) -> io::Result<()> {
+/// With a `reviewer`, a scrape needs a token, and that API server must allow its user to get the path.
+pub fn serve(listener: TcpListener, tls: Option<Acceptor>, reviewer: Option<kube::Client>) -> io::Result<()> {
     let access = reviewer.map(|client| Arc::new(Access::new(client, METRICS_PATH)));
     let handler = move |request| answer(access.clone(), request);
     let Some(acceptor) = tls else { return server::serve(listener, handler) };

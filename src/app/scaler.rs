@@ -42,12 +42,12 @@ pub fn run(options: Options) -> Result {
             signals.recv().await;
             info!("shutting down");
             scaler.begin_shutdown();
-            // The Service must drop this pod before KEDA reconnects. A second signal is in a hurry.
+            // The Service must drop this pod before KEDA reconnects. A second signal skips the wait.
             let _ = tokio::time::timeout(options.shutdown_delay, signals.recv()).await;
         };
         tokio::select! {
             biased;
-            never = scaler.clone().run(feed) => match never {},
+            never = scaler::run(&scaler, feed) => match never {},
             () = server.serve(listener.try_into()?, stop) => Ok(()),
         }
     })

@@ -6,7 +6,7 @@ use super::{
     shared::{BindArgs, LogArgs, MetricsArgs, OtelArgs, SourceArgs},
     values,
 };
-use crate::{app, scaler, source::Key, telemetry::log::Encoder};
+use crate::{admin, app, scaler, source::Key, telemetry::log::Encoder};
 
 /// Serve the interceptors' counts to KEDA as an external scaler
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> app::Result {
     args.log.init(Encoder::Json)?;
-    let least = 2 * args.queue_tick_duration.max(scaler::wire::HEARTBEAT);
+    let least = 2 * args.queue_tick_duration.max(admin::wire::HEARTBEAT);
     if args.stale_after < least {
         return Err(format!(
             "WAKEGATE_STALE_AFTER (--stale-after): expected at least {least:?}, which is two \

@@ -17,7 +17,10 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tokio::time::Instant;
 
-use super::metrics::METRICS;
+use super::{
+    demand::{Demand, Signal},
+    metrics::METRICS,
+};
 
 /// KEDA drops a `true` that comes before it has recorded the trigger's metric names.
 const FIRST_REPEAT: Duration = Duration::from_secs(1);
@@ -27,42 +30,20 @@ const SERVED_INTERVAL: Duration = Duration::from_secs(10);
 /// The least time between any two such messages: five a second.
 const TURN_SPACING: Duration = Duration::from_millis(200);
 
-/// Something that has just happened on a route, in order of urgency.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Signal {
-    /// Requests, with a pod to answer them.
-    Served,
-    /// More requests during a wake.
-    Cold,
-    /// The first request for a sleeping route.
-    Wake,
-}
-
-/// How much a route is wanted at this moment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Demand {
-    Idle,
-    /// Nothing is in flight, but something was a short while ago.
-    Recent,
-    InFlight,
-    /// Requests are waiting for a first pod.
-    Held,
-}
-
 /// The link from the announcer to one stream's response body.
 #[derive(Debug, Default)]
-pub struct Bell {
-    // A flag and not a queue: a client that reads slowly gets one message for many rings.
-    rung: AtomicBool,
+pub struct Notifier {
+    // A flag and not a queue: a client that reads slowly gets one message for many activations.
+    pending: AtomicBool,
     closed: AtomicBool,
     waker: AtomicWaker,
 }
 
-impl Bell {
+impl Notifier {
     /// `Some` when a `true` is due, and `None` when the stream should end.
     pub fn poll(&self, cx: &mut Context<'_>) -> Poll<Option<()>> {
         self.waker.register(cx.waker());
-        if self.rung.swap(false, Ordering::AcqRel) {
+        if self.pending.swap(false, Ordering::AcqRel) {
             Poll::Ready(Some(()))
         } else if self.closed.load(Ordering::Acquire) {
             Poll::Ready(None)
@@ -81,20 +62,20 @@ pub type StreamId = u64;
 
 #[derive(Debug, Clone, Copy)]
 enum Plan {
-    /// Say it again if the wake is still going on.
+    /// Send `true` again at this time, if the wake is still going on.
     Repeat(Instant),
-    /// Wait in line from this time on.
+    /// From this time on, wait for a turn in the budget that served routes share.
     Turn(Instant),
 }
 
 #[derive(Debug)]
 struct Stream {
     key: Arc<str>,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     last_sent: Option<Instant>,
     repeat_after: Duration,
     /// The most urgent signal since the last message.
-    untold: Option<Signal>,
+    unsent: Option<Signal>,
     plan: Option<Plan>,
 }
 
@@ -102,8 +83,8 @@ impl Stream {
     fn send(&mut self, reason: &str, now: Instant) {
         METRICS.activations.with_label_values(&[reason]).inc();
         self.last_sent = Some(now);
-        self.untold = None;
-        self.bell.raise(&self.bell.rung);
+        self.unsent = None;
+        self.notifier.raise(&self.notifier.pending);
     }
 
     fn after_last(&self, gap: Duration, now: Instant) -> Instant {
@@ -113,12 +94,12 @@ impl Stream {
 
 /// The streams' plans, in order of time.
 #[derive(Debug, Default)]
-struct Agenda {
+struct Schedule {
     repeats: BTreeSet<(Instant, StreamId)>,
     turns: BTreeSet<(Instant, StreamId)>,
 }
 
-impl Agenda {
+impl Schedule {
     fn set(&mut self, id: StreamId, stream: &mut Stream, plan: Option<Plan>) {
         match std::mem::replace(&mut stream.plan, plan) {
             Some(Plan::Repeat(at)) => self.repeats.remove(&(at, id)),
@@ -133,7 +114,7 @@ impl Agenda {
     }
 
     fn signal(&mut self, id: StreamId, stream: &mut Stream, signal: Signal, now: Instant) {
-        stream.untold = stream.untold.max(Some(signal));
+        stream.unsent = stream.unsent.max(Some(signal));
         let long_silent = stream.after_last(2 * SLOWEST_REPEAT, now) == now;
         let plan = match (signal, stream.plan) {
             (Signal::Served, Some(_)) | (Signal::Cold, Some(Plan::Repeat(_))) => return,
@@ -153,7 +134,7 @@ impl Agenda {
 pub struct Announcer {
     streams: HashMap<StreamId, Box<Stream>>,
     by_key: HashMap<Arc<str>, Vec<StreamId>>,
-    agenda: Agenda,
+    schedule: Schedule,
     last_turn: Option<Instant>,
     next_id: StreamId,
     closed: bool,
@@ -161,17 +142,17 @@ pub struct Announcer {
 
 impl Announcer {
     /// Adds a stream for the route `key`, whose present demand it will be told.
-    pub fn open(&mut self, key: &str, demand: Demand) -> (StreamId, Arc<Bell>) {
+    pub fn open(&mut self, key: &str, demand: Demand) -> (StreamId, Arc<Notifier>) {
         let id = self.next_id;
         self.next_id += 1;
-        let bell = Arc::new(Bell::default());
-        bell.closed.store(self.closed, Ordering::Release);
+        let notifier = Arc::new(Notifier::default());
+        notifier.closed.store(self.closed, Ordering::Release);
         let mut stream = Box::new(Stream {
             key: key.into(),
-            bell: bell.clone(),
+            notifier: notifier.clone(),
             last_sent: None,
             repeat_after: FIRST_REPEAT,
-            untold: None,
+            unsent: None,
             plan: None,
         });
         let signal = match demand {
@@ -180,12 +161,12 @@ impl Announcer {
             Demand::Held => Some(Signal::Wake),
         };
         if let Some(signal) = signal {
-            self.agenda.signal(id, &mut stream, signal, Instant::now());
+            self.schedule.signal(id, &mut stream, signal, Instant::now());
         }
         self.by_key.entry(stream.key.clone()).or_default().push(id);
         self.streams.insert(id, stream);
         METRICS.streams.inc();
-        (id, bell)
+        (id, notifier)
     }
 
     /// Forgets a stream whose client has left.
@@ -194,7 +175,7 @@ impl Announcer {
             return;
         };
         METRICS.streams.dec();
-        self.agenda.set(id, &mut stream, None);
+        self.schedule.set(id, &mut stream, None);
         if let Some(ids) = self.by_key.get_mut(&stream.key) {
             ids.retain(|other| *other != id);
             if ids.is_empty() {
@@ -207,26 +188,26 @@ impl Announcer {
     pub fn close(&mut self) {
         self.closed = true;
         for stream in self.streams.values() {
-            stream.bell.raise(&stream.bell.closed);
+            stream.notifier.raise(&stream.notifier.closed);
         }
     }
 
     pub fn signal(&mut self, key: &str, signal: Signal) {
         for id in self.by_key.get(key).into_iter().flatten() {
             if let Some(stream) = self.streams.get_mut(id) {
-                self.agenda.signal(*id, stream, signal, Instant::now());
+                self.schedule.signal(*id, stream, signal, Instant::now());
             }
         }
     }
 
     /// When [`Self::send_due`] next has something to do.
     pub fn next_due(&self) -> Option<Instant> {
-        let due = [self.agenda.repeats.first().copied(), self.next_turn()];
+        let due = [self.schedule.repeats.first().copied(), self.next_turn()];
         due.into_iter().flatten().map(|(at, _)| at).min()
     }
 
     fn next_turn(&self) -> Option<(Instant, StreamId)> {
-        let &(at, id) = self.agenda.turns.first()?;
+        let &(at, id) = self.schedule.turns.first()?;
         let slot = self.last_turn.map_or(at, |last| last + TURN_SPACING);
         Some((at.max(slot), id))
     }
@@ -235,30 +216,30 @@ impl Announcer {
         let now = Instant::now();
         let is_due = |(at, _): &(Instant, StreamId)| *at <= now;
         while let Some((_, id)) =
-            (self.agenda.repeats.first().copied().filter(is_due)).or_else(|| self.next_turn().filter(is_due))
+            (self.schedule.repeats.first().copied().filter(is_due)).or_else(|| self.next_turn().filter(is_due))
             && let Some(stream) = self.streams.get_mut(&id)
         {
             let demand = demand_of(&stream.key);
             if let Some(Plan::Repeat(_)) = stream.plan {
-                if demand == Demand::Held || stream.untold >= Some(Signal::Cold) {
+                if demand == Demand::Held || stream.unsent >= Some(Signal::Cold) {
                     stream.send("held", now);
                     stream.repeat_after = SLOWEST_REPEAT.min(2 * stream.repeat_after);
                 }
             } else if demand == Demand::Idle {
-                // The route fell idle while it stood in line.
-                stream.untold = None;
+                // The route fell idle while it waited for its turn.
+                stream.unsent = None;
             } else {
                 stream.send("served", now);
                 self.last_turn = Some(now);
             }
             let plan = if demand == Demand::Held {
                 Some(Plan::Repeat(now + stream.repeat_after))
-            } else if demand == Demand::InFlight || stream.untold.is_some() {
+            } else if demand == Demand::InFlight || stream.unsent.is_some() {
                 Some(Plan::Turn(stream.after_last(SERVED_INTERVAL, now)))
             } else {
                 None
             };
-            self.agenda.set(id, stream, plan);
+            self.schedule.set(id, stream, plan);
         }
     }
 }

@@ -4,11 +4,16 @@ use std::collections::HashMap;
 
 use tonic::Status;
 
-use super::trigger::Measure;
 use crate::{
     counts::WindowSpec,
     source::{Kind, Scaling},
 };
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Measure {
+    Concurrency,
+    Rate,
+}
 
 /// A target per pod for each metric that is in use.
 #[derive(Debug, Clone, Copy)]

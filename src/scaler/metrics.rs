@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use prometheus::{Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts};
 
-use super::tracker::Census;
+use super::tracker::FleetHealth;
 use crate::telemetry::metrics::register;
 
 const FETCH_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0];
@@ -23,12 +23,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn set_census(&self, census: Census) {
+    pub fn set_fleet_health(&self, fleet_health: FleetHealth) {
         for (gauge, count) in [
-            (&self.endpoints, census.all),
-            (&self.fresh, census.fresh),
-            (&self.stale, census.stale),
-            (&self.unreachable, census.unreachable),
+            (&self.endpoints, fleet_health.all),
+            (&self.fresh, fleet_health.fresh),
+            (&self.stale, fleet_health.stale),
+            (&self.unreachable, fleet_health.unreachable),
         ] {
             gauge.set(i64::try_from(count).unwrap_or(i64::MAX));
         }
@@ -52,10 +52,10 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         "scaler_pinger_endpoints",
         "Interceptors behind the admin Service, starting and draining ones included.",
     )),
-    fresh: register(IntGauge::new("wakegate_scaler_fresh_replicas", "Interceptors whose counts are being served.")),
+    fresh: register(IntGauge::new("wakegate_scaler_fresh_replicas", "Interceptors that have answered lately.")),
     stale: register(IntGauge::new(
         "wakegate_scaler_stale_replicas",
-        "Interceptors that may have requests but whose counts are too old to serve.",
+        "Interceptors that may have requests but have not answered lately.",
     )),
     wakes: register(IntCounter::new("wakegate_scaler_wakes_total", "First requests for a sleeping route.")),
     streams: register(IntGauge::new("wakegate_scaler_streams", "Open StreamIsActive streams.")),

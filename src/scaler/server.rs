@@ -28,10 +28,11 @@ use tonic_health::{pb::health_server::HealthServer, server::HealthService};
 use tracing::{debug, warn};
 
 use super::{
-    Failure, Scaler, ServerTls,
+    Scaler, ServerTls,
     proto::{DESCRIPTORS, ExternalScalerServer},
     service::Service,
 };
+use crate::net::BoxError;
 
 /// KEDA puts every ScaledObject's stream on one connection, and its calls stall at this limit.
 const MAX_STREAMS: u32 = 250_000;
@@ -41,7 +42,7 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 const MAX_MESSAGE: usize = 256 * 1024;
 const MAX_CONNECTIONS: usize = 512;
 /// For a TLS handshake, and again for the first call, so that stalled clients cannot keep KEDA out.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// KEDA sends no pings, so these are what frees the streams of one whose node has vanished.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -56,7 +57,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(scaler: Arc<Scaler>, tls: Option<ServerTls>) -> Result<Self, Failure> {
+    pub fn new(scaler: Arc<Scaler>, tls: Option<ServerTls>) -> Result<Self, BoxError> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -84,7 +85,7 @@ impl Server {
                 Ok((socket, _)) if connections.len() < MAX_CONNECTIONS => {
                     let server = server.clone();
                     connections.spawn(async move {
-                        if let Err(error) = server.greet(socket).await {
+                        if let Err(error) = server.handshake(socket).await {
                             debug!(%error, "a gRPC connection failed");
                         }
                     });
@@ -105,15 +106,15 @@ impl Server {
         let _ = timeout(CLOSE_TIMEOUT, connections.wait()).await;
     }
 
-    async fn greet(&self, socket: TcpStream) -> Result<(), Failure> {
+    async fn handshake(&self, socket: TcpStream) -> Result<(), BoxError> {
         socket.set_nodelay(true)?;
         match &self.tls {
-            Some(tls) => self.converse(timeout(GREETING_TIMEOUT, tls.accept(socket)).await??).await,
-            None => self.converse(socket).await,
+            Some(tls) => self.serve_connection(timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??).await,
+            None => self.serve_connection(socket).await,
         }
     }
 
-    async fn converse<Io>(&self, io: Io) -> Result<(), Failure>
+    async fn serve_connection<Io>(&self, io: Io) -> Result<(), BoxError>
     where
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -131,15 +132,15 @@ impl Server {
             .max_pending_accept_reset_streams(16 * 1024)
             .keep_alive_interval(PING_INTERVAL)
             .serve_connection(TokioIo::new(io), service);
-        let mute = async {
-            tokio::time::sleep(GREETING_TIMEOUT).await;
+        let silent = async {
+            tokio::time::sleep(HANDSHAKE_TIMEOUT).await;
             !called.load(Ordering::Relaxed)
         };
         let mut connection = pin!(connection);
         tokio::select! {
             biased;
             ended = &mut connection => return Ok(ended?),
-            true = mute => return Err("the client made no call".into()),
+            true = silent => return Err("the client made no call".into()),
             () = self.closing.cancelled() => connection.as_mut().graceful_shutdown(),
         }
         Ok(connection.await?)

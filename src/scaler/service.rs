@@ -11,14 +11,15 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Scaler,
-    announcer::{Bell, StreamId},
+    announcer::{Notifier, StreamId},
+    catalog::Measure,
     metrics::METRICS,
     proto::{
         ExternalScaler, GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec,
         MetricValue, ScaledObjectRef,
     },
     tracker::{Counts, Read},
-    trigger::{Measure, Metric, Trigger},
+    trigger::{Metric, Trigger},
 };
 
 pub struct Service(pub Arc<Scaler>);
@@ -32,16 +33,17 @@ impl Service {
             Read::Stale(counts, missing) => (counts, missing),
             Read::Unknown => {
                 return Err(unavailable(
-                    "no interceptor's counts are fresh: check that the admin Service has \
+                    "the scaler has no counts from any interceptor: check that the admin Service has \
                      endpoints and that the scaler can reach them",
                 ));
             }
         };
-        let reading = Reading { counts, missing };
+        let mut reading = Reading { counts, missing };
+        reading.counts.active |= metrics.iter().any(|metric| reading.value(metric.measure) > 0.0);
         if !counts.listed
             && let Some(error) = trigger.unlisted()
         {
-            reading.vouch_for_zero(Measure::Concurrency)?;
+            reading.check_idle(Measure::Concurrency)?;
             return Err(error);
         }
         Ok((metrics, reading))
@@ -50,7 +52,7 @@ impl Service {
 
 struct Reading {
     counts: Counts,
-    /// How many stale replicas are left out of `counts`.
+    /// How many replicas are stale.
     missing: usize,
 }
 
@@ -62,14 +64,20 @@ impl Reading {
         }
     }
 
-    /// KEDA scales down on a zero and holds still on an error, so a doubtful zero is an error.
-    fn vouch_for_zero(&self, measure: Measure) -> Result<(), Status> {
-        if self.missing > 0 {
+    /// Fails if the route looks idle but may be busy. KEDA scales down on a zero, and leaves the pods alone on an error.
+    ///
+    /// An error has its costs, so it is kept for that one case. After an error from `GetMetrics`, KEDA does not call
+    /// `IsActive`, so an active route always gets a value. And errors make KEDA scale to `fallback.replicas`, so a
+    /// sleeping route always gets its zero.
+    fn check_idle(&self, measure: Measure) -> Result<(), Status> {
+        if self.counts.active || self.counts.asleep {
+            Ok(())
+        } else if self.missing > 0 {
             Err(unavailable(format!(
-                "the interceptors that answer have no requests, but {} more cannot be reached",
+                "the route looks idle, but {} of the interceptors cannot be reached",
                 self.missing
             )))
-        } else if measure == Measure::Rate && self.counts.rate_is_young {
+        } else if measure == Measure::Rate && self.counts.rate_unknown {
             Err(unavailable("the scaler has just started and has not yet measured the rate"))
         } else {
             Ok(())
@@ -92,13 +100,10 @@ fn rounded_up(value: f64) -> i64 {
 impl ExternalScaler for Service {
     async fn is_active(&self, request: Request<ScaledObjectRef>) -> Result<Response<IsActiveResponse>, Status> {
         let (metrics, reading) = self.read(&Trigger::parse(request.get_ref())?)?;
-        let mut measures = metrics.iter().map(|metric| metric.measure);
-        let result = reading.counts.active || measures.clone().any(|measure| reading.value(measure) > 0.0);
-        if !result {
-            measures.try_for_each(|measure| reading.vouch_for_zero(measure))?;
-            if reading.counts.activity_is_young {
-                return Err(unavailable("the scaler has just started and cannot tell when the last request came"));
-            }
+        metrics.iter().try_for_each(|metric| reading.check_idle(metric.measure))?;
+        let Counts { active: result, asleep, activity_unknown, .. } = reading.counts;
+        if activity_unknown && !result && !asleep {
+            return Err(unavailable("the scaler has just started and cannot tell when the last request came"));
         }
         Ok(Response::new(IsActiveResponse { result }))
     }
@@ -108,9 +113,9 @@ impl ExternalScaler for Service {
     /// Stays open while the route is missing: after an error KEDA waits up to a minute.
     async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Result<Response<Activations>, Status> {
         let key = Trigger::parse(request.get_ref())?.key();
-        let (id, bell) = self.0.update(|state| state.announcer.open(&key, state.tracker.demand(&key)));
+        let (id, notifier) = self.0.update(|state| state.announcer.open(&key, state.tracker.demand(&key)));
         let scaler = self.0.clone();
-        Ok(Response::new(Activations { scaler, id, bell }))
+        Ok(Response::new(Activations { scaler, id, notifier }))
     }
 
     async fn get_metric_spec(
@@ -150,9 +155,7 @@ impl ExternalScaler for Service {
         let mut metric_values = Vec::new();
         for metric in wanted {
             let value = reading.value(metric.measure);
-            if value <= 0.0 {
-                reading.vouch_for_zero(metric.measure)?;
-            }
+            reading.check_idle(metric.measure)?;
             metric_values.push(MetricValue {
                 metric_name: metric.name,
                 metric_value: rounded_up(value),
@@ -168,7 +171,7 @@ impl ExternalScaler for Service {
 pub struct Activations {
     scaler: Arc<Scaler>,
     id: StreamId,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
 }
 
 impl Stream for Activations {
@@ -176,7 +179,7 @@ impl Stream for Activations {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let active = |()| Ok(IsActiveResponse { result: true });
-        self.bell.poll(cx).map(|ring| ring.map(active))
+        self.notifier.poll(cx).map(|due| due.map(active))
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Failure;
+use crate::net::BoxError;
 use crate::net::tls::{self, Acceptor, ClientAuth, DefaultPair, HostTls, Hosts, Roots, Tls};
 
 #[derive(Debug, Clone)]
@@ -31,7 +31,7 @@ pub struct ServerTls {
 
 impl ServerTls {
     /// Reads the files. Call it inside the runtime.
-    pub fn load(files: TlsFiles) -> Result<Self, Failure> {
+    pub fn load(files: TlsFiles) -> Result<Self, BoxError> {
         let tls = Tls::load(tls::Options {
             default_pair: Some(DefaultPair { certificate: files.certificate, key: files.key, required: true }),
             ..tls::Options::default()
@@ -57,8 +57,8 @@ impl ServerTls {
     }
 }
 
-fn require_clients_of(ca: &Path) -> Result<Hosts, Failure> {
-    let read = || -> Result<Roots, Failure> { Ok(Roots::from_pem(&fs::read(ca)?)?) };
+fn require_clients_of(ca: &Path) -> Result<Hosts, BoxError> {
+    let read = || -> Result<Roots, BoxError> { Ok(Roots::from_pem(&fs::read(ca)?)?) };
     let roots = read().map_err(|error| format!("the client CA {}: {error}", ca.display()))?;
     let settings = HostTls { client_auth: Some(ClientAuth::require(roots)), ..HostTls::default() };
     let mut hosts = Hosts::default();

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Write as _};
 use tonic::Status;
 
 use super::{
-    catalog::{Catalog, Targets},
+    catalog::{Catalog, Measure, Targets},
     proto::ScaledObjectRef,
     tracker::FLEET,
 };
@@ -23,12 +23,6 @@ const SUBJECT_KEYS: [&str; 4] = [INTERCEPTOR_ROUTE, HTTP_SCALED_OBJECT, FLEET_TA
 
 /// The longest name that Kubernetes gives an object.
 const MAX_NAME: usize = 253;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Measure {
-    Concurrency,
-    Rate,
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Metric {

@@ -89,6 +89,11 @@ impl Trigger {
         Ok(values[0].2)
     }
 
+    /// What one of KEDA's polls learns. As in KEDA, `IsActive` is called only if `GetMetrics` succeeds.
+    pub async fn poll(&self) -> Result<(f64, bool), Code> {
+        Ok((self.value().await?, self.is_active().await?))
+    }
+
     pub async fn wait_value(&self, expected: Result<f64, Code>) {
         let what = format!("the value {expected:?}");
         eventually(&what, async || self.value().await == expected).await;

@@ -86,16 +86,18 @@ async fn one_that_never_answers_does_not_stall_the_others() {
     assert_eq!(keda.route("shop").value().await, Ok(2.0));
     go.set(&totals(5, 5));
     keda.route("shop").wait_value(Ok(5.0)).await;
-    assert_eq!(keda.route("idle").value().await, Err(Code::Unavailable));
+    assert_eq!(keda.route("idle").poll().await, Ok((0.0, false)));
 
     wait_gauge(&scaler, "scaler_pinger_unreachable_pods", 1).await;
     assert_eq!(metric(&scaler, "scaler_pinger_endpoints").await, 2);
     assert_eq!(metric(&scaler, "wakegate_scaler_stale_replicas").await, 1);
     assert!(metric(&scaler, "scaler_pinger_fetch_duration_seconds_count").await > 0);
-    assert!(metric(&scaler, "wakegate_scaler_unavailable_total").await > 0);
 
+    // A poll does not tell whether the route still has pods, so one that was active lately is taken to have some.
+    go.set(&totals(0, 5));
+    keda.route("shop").wait_value(Err(Code::Unavailable)).await;
     manifests.apply([admin_slice(&[go.address()])]);
-    keda.route("idle").wait_value(Ok(0.0)).await;
+    keda.route("shop").wait_value(Ok(0.0)).await;
 }
 
 #[tokio::test]

@@ -39,30 +39,44 @@ async fn with_no_interceptor_there_are_specs_and_liveness_but_no_zeros() {
 }
 
 #[tokio::test]
-async fn a_hung_interceptor_never_causes_a_zero() {
-    let objects = [workload("shop", &[]), workload("cart", &[])].concat();
-    let scaler = scaler().env("WAKEGATE_STALE_AFTER", "4s");
-    let stack = Stack::<2>::start_with(objects, |gate| gate, scaler).await;
+async fn a_hung_interceptor_neither_scales_a_busy_app_down_nor_wakes_a_sleeping_one() {
+    let pod = Pod::start("a");
+    let awake = ["idle", "recent"].map(|name| workload(name, &[pod.address()]));
+    let asleep = ["shop", "cart", "asleep"].map(|name| workload(name, &[]));
+    let scaler = scaler().env("WAKEGATE_STALE_AFTER", "4s").env("WAKEGATE_ACTIVITY_MEMORY", "5m");
+    let stack = Stack::<2>::start_with([awake.concat(), asleep.concat()].concat(), |gate| gate, scaler).await;
     let [good, hung] = &stack.gates;
-    let [shop, cart] = ["shop", "cart"].map(|name| stack.keda.route(name));
+    let [idle, recent, shop, cart, asleep] =
+        ["idle", "recent", "shop", "cart", "asleep"].map(|name| stack.keda.route(name));
     let _held = [good.get("cart.test", "/"), hung.get("cart.test", "/"), hung.get("shop.test", "/")].map(tokio::spawn);
+    good.get("recent.test", "/").await;
+    recent.wait_active(true).await;
     cart.wait_value(Ok(2.0)).await;
     shop.wait_value(Ok(1.0)).await;
 
     hung.signal(Signal::STOP);
-    eventually("a stale replica", async || {
-        let value = shop.value().await;
-        assert_ne!(value, Ok(0.0));
-        assert_ne!(shop.is_active().await, Ok(false));
-        value == UNAVAILABLE
-    })
-    .await;
-    cart.wait_value(Ok(1.0)).await;
     wait_gauge(&stack.scaler, "wakegate_scaler_stale_replicas", 1).await;
+    // Its last counts stand.
+    assert_eq!(shop.poll().await, Ok((1.0, true)));
+    assert_eq!(cart.poll().await, Ok((2.0, true)));
+    assert_eq!(recent.poll().await, Ok((0.0, true)));
+    // An error would make KEDA scale this one to `fallback.replicas`.
+    assert_eq!(asleep.poll().await, Ok((0.0, false)));
+    // This one has a pod, which the hung interceptor may be sending requests to.
+    assert_eq!(idle.value().await, UNAVAILABLE);
+    assert_eq!(idle.is_active().await, Err(Code::Unavailable));
+    assert!(metric(&stack.scaler, "wakegate_scaler_unavailable_total").await >= 2);
 
-    hung.signal(Signal::CONT);
-    shop.wait_value(Ok(1.0)).await;
-    cart.wait_value(Ok(2.0)).await;
+    good.signal(Signal::STOP);
+    wait_gauge(&stack.scaler, "wakegate_scaler_stale_replicas", 2).await;
+    assert_eq!(cart.poll().await, Ok((2.0, true)));
+    assert_eq!(asleep.poll().await, Ok((0.0, false)));
+    assert_eq!(idle.value().await, UNAVAILABLE);
+
+    for gate in &stack.gates {
+        gate.signal(Signal::CONT);
+    }
+    idle.wait_value(Ok(0.0)).await;
 }
 
 #[tokio::test]
@@ -92,7 +106,7 @@ async fn a_draining_interceptor_counts_to_the_end_and_is_then_not_missed() {
 }
 
 #[tokio::test]
-async fn a_starting_pod_casts_no_doubt_and_a_pod_with_two_addresses_counts_once() {
+async fn a_starting_pod_is_not_stale_and_a_pod_with_two_addresses_counts_once() {
     let queue = json!({"default/shop": {"Concurrency": 2, "RequestCount": 2}});
     let twins = [GoInterceptor::start(&queue), GoInterceptor::start(&queue)];
     let addresses = [twins[0].address(), twins[1].address(), pod_address()];

@@ -62,6 +62,7 @@ async fn the_interceptor_sends_a_snapshot_then_changes_heartbeats_and_a_goodbye(
     assert!(hello["instance"].is_string());
     let warm = lines.next_news().await;
     assert_eq!((&warm["key"], &warm["total"]), (&json!("default/warm"), &json!(1)));
+    assert_eq!((&hello["reportsAwake"], &warm["awake"]), (&json!(true), &json!(true)));
     assert_eq!(warm["history"][0][2], 1, "{warm}");
     assert_eq!(lines.next_news().await, json!({"type": "synced"}));
     assert_eq!(lines.next().await, Some(json!({"type": "heartbeat"})));
@@ -76,7 +77,7 @@ async fn the_interceptor_sends_a_snapshot_then_changes_heartbeats_and_a_goodbye(
     assert_eq!(json!(seen), json!(["default/cold", 1, 1, true, true]));
     manifests.apply([endpoint_slice("cold", &[pod.address()])]);
     assert_eq!(held.await.unwrap().status, 200);
-    let done = json!({"type": "route", "key": "default/cold", "total": 1});
+    let done = json!({"type": "route", "key": "default/cold", "total": 1, "awake": true});
     while lines.next_news().await != done {}
 
     manifests.delete(&route("warm"));

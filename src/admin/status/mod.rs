@@ -1,5 +1,6 @@
 //! The status page, and its data as JSON.
 
+mod list;
 mod page;
 mod policy;
 mod route;

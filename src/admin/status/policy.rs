@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::route::listed;
+use super::list::listed;
 use crate::routing::{Access, CachePolicy, PodLimits, Policy, Retry};
 
 #[derive(Serialize)]

@@ -5,13 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::Serialize;
 
+use super::list::{MAX_LISTED, listed};
 use super::policy::PolicyStatus;
 use crate::counts::{Moment, Snapshot, Wake};
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Rule};
 
-/// Pods, rules and a rule's hosts and paths are each listed up to this many.
-const MAX_LISTED: usize = 20;
 const PLOT_POINTS: usize = 30;
 
 /// In the order in which routes are listed.
@@ -176,10 +175,6 @@ fn certificates(rules: &[RuleStatus], hosts: &Hosts) -> BTreeSet<CertificateStat
             not_after: jiff::Timestamp::from_second(identity.not_after()).ok(),
         })
         .collect()
-}
-
-pub(super) fn listed(items: impl IntoIterator<Item: ToString>) -> Vec<String> {
-    items.into_iter().take(MAX_LISTED).map(|item| item.to_string()).collect()
 }
 
 /// The text that a search looks through.

@@ -10,7 +10,7 @@ struct Rig {
     announcer: Announcer,
     start: Instant,
     demand: Cell<Demand>,
-    streams: Vec<(Arc<Bell>, Vec<u128>)>,
+    streams: Vec<(Arc<Notifier>, Vec<u128>)>,
 }
 
 impl Rig {
@@ -24,8 +24,8 @@ impl Rig {
     }
 
     fn open(&mut self, key: &str) -> StreamId {
-        let (id, bell) = self.announcer.open(key, self.demand.get());
-        self.streams.push((bell, Vec::new()));
+        let (id, notifier) = self.announcer.open(key, self.demand.get());
+        self.streams.push((notifier, Vec::new()));
         id
     }
 
@@ -40,8 +40,8 @@ impl Rig {
             if (self.announcer.next_due()).is_some_and(|due| due <= Instant::now()) {
                 self.announcer.send_due(|_| self.demand.get());
             }
-            for (bell, times) in &mut self.streams {
-                if poll(bell) == Poll::Ready(Some(())) {
+            for (notifier, times) in &mut self.streams {
+                if poll(notifier) == Poll::Ready(Some(())) {
                     times.push(self.start.elapsed().as_millis());
                 }
             }
@@ -54,8 +54,8 @@ impl Rig {
     }
 }
 
-fn poll(bell: &Bell) -> Poll<Option<()>> {
-    bell.poll(&mut Context::from_waker(Waker::noop()))
+fn poll(notifier: &Notifier) -> Poll<Option<()>> {
+    notifier.poll(&mut Context::from_waker(Waker::noop()))
 }
 
 #[tokio::test(start_paused = true)]
@@ -169,7 +169,7 @@ async fn closing_ends_open_streams_and_later_ones() {
     rig.open(KEY);
     rig.announcer.close();
     rig.open(KEY);
-    for (bell, _) in &rig.streams {
-        assert_eq!(poll(bell), Poll::Ready(None));
+    for (notifier, _) in &rig.streams {
+        assert_eq!(poll(notifier), Poll::Ready(None));
     }
 }

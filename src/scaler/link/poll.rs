@@ -9,7 +9,11 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use super::{Connection, Failure, Link, in_time};
+use super::{
+    Link,
+    connection::{Connection, with_deadline},
+};
+use crate::net::BoxError;
 use crate::scaler::tracker::{Polled, Update, check_key};
 
 /// Room for about 100,000 routes.
@@ -33,15 +37,15 @@ struct Counts {
 
 impl Link {
     /// Polls at least once, and returns when a poll is due after `span`.
-    pub(super) async fn poll(&mut self, span: Duration) -> Result<(), Failure> {
+    pub(super) async fn poll(&mut self, span: Duration) -> Result<(), BoxError> {
         let mut ticks = tokio::time::interval(self.scaler.options.poll_interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut connection = in_time(Connection::open(self.address)).await?;
+        let mut connection = with_deadline(Connection::open(self.address)).await?;
         let until = ticks.tick().await + span;
         loop {
             let started = Instant::now();
             if connection.sender.is_closed() {
-                connection = in_time(Connection::open(self.address)).await?;
+                connection = with_deadline(Connection::open(self.address)).await?;
             }
             self.poll_once(&mut connection).await?;
             self.fetched(started, "poll");
@@ -51,12 +55,12 @@ impl Link {
         }
     }
 
-    async fn poll_once(&self, connection: &mut Connection) -> Result<(), Failure> {
-        let (reply, _room) = in_time(fetch(connection)).await?;
+    async fn poll_once(&self, connection: &mut Connection) -> Result<(), BoxError> {
+        let (reply, _room) = with_deadline(fetch(connection)).await?;
         // All of it is checked first, so that a bad reply changes nothing.
         let routes = parse(&reply)?;
-        self.scaler.update(|state| -> Result<(), Failure> {
-            state.tracker.begin(self.replica, None);
+        self.scaler.update(|state| -> Result<(), BoxError> {
+            state.tracker.begin(self.replica, None, false);
             for (Key(key), counts) in &routes {
                 let polled = Polled { key, concurrency: counts.concurrency, total: counts.total, rate: counts.rate };
                 state.record(self.replica, Update::Poll(polled))?;
@@ -67,7 +71,7 @@ impl Link {
     }
 }
 
-async fn fetch(connection: &mut Connection) -> Result<(Vec<u8>, SemaphorePermit<'static>), Failure> {
+async fn fetch(connection: &mut Connection) -> Result<(Vec<u8>, SemaphorePermit<'static>), BoxError> {
     let response = connection.get("/queue").await?;
     if !response.status().is_success() {
         return Err(format!("/queue answered {}", response.status()).into());
@@ -89,7 +93,7 @@ async fn fetch(connection: &mut Connection) -> Result<(Vec<u8>, SemaphorePermit<
     Ok((reply, room))
 }
 
-fn parse(reply: &[u8]) -> Result<HashMap<Key<'_>, Counts>, Failure> {
+fn parse(reply: &[u8]) -> Result<HashMap<Key<'_>, Counts>, BoxError> {
     let routes: HashMap<Key<'_>, Counts> = serde_json::from_slice(reply)?;
     for (Key(key), counts) in &routes {
         check_key(key)?;

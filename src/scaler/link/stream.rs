@@ -5,10 +5,14 @@ use http_body_util::BodyExt as _;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::{Connection, Failure, Link, in_time};
-use crate::scaler::{
-    tracker::Update,
-    wire::{self, Line},
+use super::{
+    Link,
+    connection::{Connection, with_deadline},
+};
+use crate::{
+    admin::wire::{self, Line},
+    net::BoxError,
+    scaler::tracker::Update,
 };
 
 const MAX_INSTANCE: usize = 64;
@@ -25,17 +29,17 @@ pub enum End {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    Greeting,
+    Hello,
     Snapshot,
     Changes,
 }
 
 impl Link {
-    pub(super) async fn stream(&mut self) -> Result<End, Failure> {
+    pub(super) async fn stream(&mut self) -> Result<End, BoxError> {
         let started = Instant::now();
-        let mut connection = in_time(Connection::open(self.address)).await?;
+        let mut connection = with_deadline(Connection::open(self.address)).await?;
         let target = format!("/queue/stream?version={}", wire::VERSION);
-        let response = in_time(connection.get(&target)).await?;
+        let response = with_deadline(connection.get(&target)).await?;
         if response.status() == StatusCode::SERVICE_UNAVAILABLE {
             let is_starting = response.headers().contains_key(wire::STARTING_HEADER);
             return Ok(if is_starting { End::Starting } else { End::Busy });
@@ -46,10 +50,10 @@ impl Link {
         }
 
         let mut body = response.into_body();
-        let mut phase = Phase::Greeting;
+        let mut phase = Phase::Hello;
         let mut partial = Vec::new();
         loop {
-            let frame = in_time(async { body.frame().await.transpose() }).await?;
+            let frame = with_deadline(async { body.frame().await.transpose() }).await?;
             let frame = frame.ok_or("the stream ended without a goodbye")?;
             let Some(data) = frame.data_ref() else {
                 continue;
@@ -70,22 +74,22 @@ impl Link {
         }
     }
 
-    fn apply(&mut self, line: Line, phase: &mut Phase, started: Instant) -> Result<Option<End>, Failure> {
+    fn apply(&mut self, line: Line, phase: &mut Phase, started: Instant) -> Result<Option<End>, BoxError> {
         let (scaler, replica) = (&self.scaler, self.replica);
         match (*phase, line) {
-            (Phase::Greeting, Line::Hello { version, .. }) if version != wire::VERSION => {
+            (Phase::Hello, Line::Hello { version, .. }) if version != wire::VERSION => {
                 return Ok(Some(End::NotOffered));
             }
             // The redial after a goodbye can reach the same process, which may exit before it says another.
-            (Phase::Greeting, Line::Hello { instance, .. }) if self.drained.as_ref() == Some(&instance) => {
+            (Phase::Hello, Line::Hello { instance, .. }) if self.drained.as_ref() == Some(&instance) => {
                 return Ok(Some(End::Goodbye));
             }
-            (Phase::Greeting, Line::Hello { instance, .. }) if instance.len() <= MAX_INSTANCE => {
+            (Phase::Hello, Line::Hello { instance, reports_awake, .. }) if instance.len() <= MAX_INSTANCE => {
                 self.instance = Some(instance.clone());
-                scaler.update(|state| state.tracker.begin(replica, Some(instance)));
+                scaler.update(|state| state.tracker.begin(replica, Some(instance), reports_awake));
                 *phase = Phase::Snapshot;
             }
-            (Phase::Greeting, _) => return Err("the stream does not begin with a hello".into()),
+            (Phase::Hello, _) => return Err("the stream does not begin with a hello".into()),
             (_, Line::Hello { .. }) | (Phase::Changes, Line::Synced) => {
                 return Err("the stream repeats its beginning".into());
             }

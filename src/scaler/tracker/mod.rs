@@ -3,6 +3,7 @@
 //! Requests go into one window for each route, whichever replica took them, so the rate is not
 //! disturbed by replicas that come, go or restart.
 
+mod entry;
 mod replica;
 #[cfg(test)]
 mod tests;
@@ -12,42 +13,43 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{
-    announcer::{Demand, Signal},
-    wire::{self, Report},
-};
+use super::demand::{Demand, Signal};
+use crate::admin::wire::{self, Report};
 use crate::counts::{Moment, Window, WindowSpec};
+use entry::{ENTRY_TTL, Entry};
+use replica::{Freshness, Replica, STALE_LIMIT};
 pub use replica::{Presence, ReplicaId};
-use replica::{Replica, Standing};
 pub use update::{Polled, Update};
 
 /// The key for all routes together. No route has it, as theirs hold a slash.
 pub const FLEET: &str = "*";
 
-const UNTOUCHED: Duration = Duration::from_hours(1);
+/// KEDA's default `cooldownPeriod`. Where no interceptor tells whether a route has pods, it is taken to have some
+/// for this long after it was active.
+const ASSUMED_COOLDOWN: Duration = Duration::from_mins(5);
 const MAX_ROUTES: usize = 200_000;
 /// Above the longest that Kubernetes' names allow.
 const MAX_KEY: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum RecordError {
     #[error("{0:?} is not a key of the form namespace/name")]
     Key(String),
     #[error("more than {MAX_ROUTES} routes have counts")]
     TooManyRoutes,
 }
 
-pub fn check_key(key: &str) -> Result<(), Refusal> {
-    if key.len() <= MAX_KEY && key.contains('/') { Ok(()) } else { Err(Refusal::Key(format!("{key:.80}"))) }
+pub fn check_key(key: &str) -> Result<(), RecordError> {
+    if key.len() <= MAX_KEY && key.contains('/') { Ok(()) } else { Err(RecordError::Key(format!("{key:.80}"))) }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Read {
-    /// From every replica that may have requests.
+    /// Every replica that may have requests has answered lately.
     Fresh(Counts),
-    /// A lower bound: this many replicas are missing from it.
+    /// This many replicas are stale, and their last counts stand in for their present ones.
     Stale(Counts, usize),
-    /// No replica is fresh.
+    /// There are no counts to go by.
     Unknown,
 }
 
@@ -59,41 +61,23 @@ pub struct Counts {
     pub rate: f64,
     /// Something is in flight, or was a short while ago.
     pub active: bool,
-    /// The route has had requests, and has not been watched for long enough to tell its rate.
-    pub rate_is_young: bool,
-    /// Nor for long enough to tell that none of them is recent.
-    pub activity_is_young: bool,
-    /// A fresh replica reports this key.
+    /// The route has had requests, and has been tracked too briefly to tell its rate.
+    pub rate_unknown: bool,
+    /// The route has had requests, and has been tracked too briefly to call it idle.
+    pub activity_unknown: bool,
+    /// A replica reports this key.
     pub listed: bool,
+    /// The route has no pods, so a zero cannot scale anything down. Only worked out while counts are missing.
+    pub asleep: bool,
 }
 
 /// How many replicas are in each state.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
-pub struct Census {
+pub struct FleetHealth {
     pub all: usize,
     pub fresh: usize,
     pub stale: usize,
     pub unreachable: usize,
-}
-
-/// One replica's last word on one route.
-#[derive(Debug, Clone, Copy)]
-struct Entry {
-    replica: ReplicaId,
-    round: u64,
-    touched: Instant,
-    in_flight: u32,
-    total: u64,
-    /// The replica's own figure, from one that has no total.
-    own_rate: f64,
-    kept: bool,
-    cold: bool,
-}
-
-impl Entry {
-    fn is_busy(&self) -> bool {
-        self.in_flight > 0 || self.kept
-    }
 }
 
 #[derive(Debug, Default)]
@@ -104,6 +88,10 @@ struct Route {
     last_active: Option<Instant>,
     /// When it was found to have had requests of unknown age, and the length of its window.
     undated: Option<(Instant, Duration)>,
+    /// When the last entry that said `awake` was dropped.
+    last_awake: Option<Instant>,
+    /// The rate when it was last read with no replica stale.
+    last_full_rate: Option<(Instant, f64)>,
 }
 
 #[derive(Debug)]
@@ -112,11 +100,13 @@ pub struct Tracker {
     /// How long a route stays active after a request.
     memory: Duration,
     replicas: HashMap<ReplicaId, Replica>,
-    /// Only routes that have had requests, and the backends of Ingresses.
+    /// Holds only routes that have pods or have had requests, and the backends of Ingresses.
     routes: HashMap<Box<str>, Route>,
     last_active: Option<Instant>,
     /// When any route was last found to have had requests of unknown age.
     undated: Option<Instant>,
+    /// When any replica last answered.
+    last_heard: Option<Instant>,
     next_id: u32,
 }
 
@@ -129,6 +119,7 @@ impl Tracker {
             routes: HashMap::new(),
             last_active: None,
             undated: None,
+            last_heard: None,
             next_id: 0,
         }
     }
@@ -137,8 +128,11 @@ impl Tracker {
     pub fn join(&mut self, presence: Presence, newcomer: bool) -> ReplicaId {
         let id = ReplicaId(self.next_id);
         self.next_id = self.next_id.wrapping_add(1);
-        let replica =
-            Replica { on_duty: (presence != Presence::Unready).then(Instant::now), newcomer, ..Replica::default() };
+        let replica = Replica {
+            serving_since: (presence != Presence::Unready).then(Instant::now),
+            newcomer,
+            ..Replica::default()
+        };
         self.replicas.insert(id, replica);
         id
     }
@@ -146,7 +140,7 @@ impl Tracker {
     /// Only turning ready matters: a pod that turns unready or drains keeps its requests.
     pub fn set_presence(&mut self, id: ReplicaId, presence: Presence) {
         if presence == Presence::Ready {
-            self.edit(id, |replica| replica.on_duty = Some(Instant::now()));
+            self.edit(id, |replica| replica.serving_since = Some(Instant::now()));
         }
     }
 
@@ -157,7 +151,7 @@ impl Tracker {
 
     /// The replica has drained. Its totals stay, in case it is heard from once more.
     pub fn goodbye(&mut self, id: ReplicaId) {
-        self.edit(id, |replica| replica.on_duty = None);
+        self.edit(id, |replica| replica.serving_since = None);
     }
 
     /// The replica says that it has no table yet. So it has no requests, whatever its endpoint says.
@@ -166,7 +160,7 @@ impl Tracker {
             return;
         };
         replica.newcomer = true;
-        if replica.on_duty.take().is_some() {
+        if replica.serving_since.take().is_some() {
             // They belong to an earlier process.
             self.retain_entries(|_, entry| entry.replica != id);
         }
@@ -176,18 +170,19 @@ impl Tracker {
     pub fn fail(&mut self, id: ReplicaId) -> bool {
         self.replicas.get_mut(&id).is_some_and(|replica| {
             replica.failing = true;
-            replica.on_duty.is_some()
+            replica.serving_since.is_some()
         })
     }
 
     /// Starts a listing of all the replica's routes, by the process `instance` if it has a name.
-    pub fn begin(&mut self, id: ReplicaId, instance: Option<String>) {
+    pub fn begin(&mut self, id: ReplicaId, instance: Option<String>, reports_awake: bool) {
         self.edit(id, |replica| {
             replica.round += 1;
             if instance.is_some() && replica.instance.is_some() && instance != replica.instance {
                 replica.first_round = replica.round;
             }
             replica.instance = instance;
+            replica.reports_awake = reports_awake;
         });
     }
 
@@ -197,7 +192,7 @@ impl Tracker {
             return;
         };
         replica.failing = false;
-        replica.on_duty.get_or_insert_with(Instant::now);
+        replica.serving_since.get_or_insert_with(Instant::now);
         let round = replica.round;
         self.retain_entries(|_, entry| entry.replica != id || entry.round == round);
         self.confirm(id);
@@ -205,6 +200,7 @@ impl Tracker {
 
     /// What the replica last said still holds.
     pub fn confirm(&mut self, id: ReplicaId) {
+        self.last_heard = Some(Instant::now());
         self.edit(id, |replica| replica.heard = Some(Instant::now()));
     }
 
@@ -222,27 +218,28 @@ impl Tracker {
         id: ReplicaId,
         update: Update<'_>,
         window: impl Fn() -> WindowSpec,
-    ) -> Result<Option<Signal>, Refusal> {
+    ) -> Result<Option<Signal>, RecordError> {
         let (key, now) = (update.key(), Instant::now());
         check_key(key)?;
         let mut entry = Entry {
             replica: id,
             round: 0,
-            touched: now,
+            updated: now,
             in_flight: 0,
             total: 0,
             own_rate: 0.0,
             kept: false,
             cold: false,
+            awake: false,
         };
         update.fill(&mut entry);
         if !self.routes.contains_key(key) {
-            let blank = !entry.is_busy() && !entry.cold && entry.total == 0;
+            let blank = !entry.is_busy() && !entry.cold && !entry.awake && entry.total == 0;
             if blank && entry.own_rate <= 0.0 && !wire::is_service_key(key) {
                 return Ok(None);
             }
             if self.routes.len() >= MAX_ROUTES {
-                return Err(Refusal::TooManyRoutes);
+                return Err(RecordError::TooManyRoutes);
             }
             self.routes.insert(key.into(), Route::default());
         }
@@ -281,16 +278,16 @@ impl Tracker {
         Ok((wanted || woken).then_some(urgency))
     }
 
-    /// What the requests in `update` amount to, if it has any. Asked before it is applied.
+    /// How urgent the requests in `update` are, if it has any. Call this before `update` is applied.
     fn urgency(&self, id: ReplicaId, update: Update<'_>) -> Signal {
-        // KEDA can have taken a route's last pod away only after `IsActive` was false. For a poll
-        // and for `wakeWith`, which do not tell whether there is a pod, that is all to go by.
+        // A poll and `wakeWith` do not tell whether the route has a pod. But KEDA removes the last pod
+        // only after `IsActive` was false, so only an idle route can be asleep.
         let watched = self.replicas.get(&id).is_some_and(|it| it.newcomer || it.heard.is_some());
         let may_sleep = watched && self.demand(update.key()) == Demand::Idle;
         let (Update::Snapshot(report) | Update::Change(report)) = update else {
             return if may_sleep { Signal::Wake } else { Signal::Served };
         };
-        // Each replica begins a wake of its own, and only the first is news.
+        // Each replica begins a wake of its own, and only the first is announced at once.
         let under_way = || self.fresh_entries(&report.key).any(|other| other.replica != id && other.cold);
         if (may_sleep && (report.cold || report.kept)) || (report.wake && !under_way()) {
             Signal::Wake
@@ -315,10 +312,38 @@ impl Tracker {
     }
 
     pub fn read(&mut self, key: &str) -> Read {
-        let now = Instant::now();
-        let mut counts = Counts { active: self.demand(key) > Demand::Idle, ..Counts::default() };
+        let FleetHealth { fresh, stale, .. } = self.fleet_health();
+        let is_complete = fresh > 0 && stale == 0;
+        let mut counts = self.sum(key);
+        counts.asleep = !is_complete && self.is_asleep(key);
+        if let Some(route) = self.routes.get_mut(key) {
+            if is_complete {
+                route.last_full_rate = Some((Instant::now(), counts.rate));
+            } else if let Some((at, rate)) = route.last_full_rate
+                && at.elapsed() < ASSUMED_COOLDOWN
+                && !counts.asleep
+            {
+                // The window misses the stale replicas' requests. It must not fall for that reason alone.
+                counts.rate = counts.rate.max(rate);
+            }
+        }
+        if is_complete {
+            Read::Fresh(counts)
+        } else if self.counted_replicas().next().is_some() {
+            Read::Stale(counts, stale)
+        } else if counts.asleep && self.was_heard_lately() {
+            // The only interceptor is restarting, or being replaced.
+            Read::Stale(Counts { listed: self.routes.contains_key(key), ..counts }, stale)
+        } else {
+            Read::Unknown
+        }
+    }
+
+    /// Adds up the last counts of the fresh and the stale replicas.
+    fn sum(&mut self, key: &str) -> Counts {
+        let mut counts = Counts::default();
         let mut kept = false;
-        for entry in self.fresh_entries(key) {
+        for entry in self.entries_of(key, |replica| self.is_counted(replica)) {
             counts.listed = true;
             counts.concurrency += u64::from(entry.in_flight);
             counts.rate += entry.own_rate;
@@ -328,20 +353,33 @@ impl Tracker {
         counts.concurrency = counts.concurrency.max(u64::from(kept));
         if key == FLEET {
             counts.concurrency = self.fleet_in_flight();
-            counts.activity_is_young = self.undated.is_some_and(|at| now - at < self.memory);
+            counts.activity_unknown = self.undated.is_some_and(|at| at.elapsed() < self.memory);
         } else if let Some(route) = self.routes.get_mut(key) {
             let window = route.window.as_mut();
             counts.rate += window.map_or(0.0, |window| window.rate(Moment::now()));
             if let Some((at, length)) = route.undated {
-                counts.rate_is_young = now - at < length;
-                counts.activity_is_young = now - at < self.memory;
+                counts.rate_unknown = at.elapsed() < length;
+                counts.activity_unknown = at.elapsed() < self.memory;
             }
         }
-        match self.census() {
-            Census { fresh: 0, .. } => Read::Unknown,
-            Census { stale: 0, .. } => Read::Fresh(counts),
-            Census { stale, .. } => Read::Stale(counts, stale),
+        counts.active = counts.concurrency > 0 || self.demand(key) > Demand::Idle;
+        counts
+    }
+
+    /// Whether the route has no pods. Every interceptor sees the same pods, so any fresh one can tell.
+    fn is_asleep(&self, key: &str) -> bool {
+        if key == FLEET {
+            return false;
         }
+        for freshness in [Freshness::Fresh, Freshness::Stale] {
+            let can_tell = |replica: &Replica| {
+                replica.reports_awake && replica.heard.is_some() && self.freshness(replica) == freshness
+            };
+            if self.replicas.values().any(can_tell) {
+                return !self.entries_of(key, can_tell).any(|entry| entry.awake);
+            }
+        }
+        !self.routes.get(key).is_some_and(|route| route.may_have_pods(self.memory))
     }
 
     pub fn demand(&self, key: &str) -> Demand {
@@ -358,33 +396,35 @@ impl Tracker {
         present.unwrap_or(if recent { Demand::Recent } else { Demand::Idle })
     }
 
-    pub fn census(&self) -> Census {
-        let mut census = Census::default();
+    pub fn fleet_health(&self) -> FleetHealth {
+        let mut fleet_health = FleetHealth::default();
         let now = Instant::now();
         for replica in self.replicas.values() {
-            let standing = replica.standing(self.stale_after, now);
-            census.all += 1;
-            census.fresh += usize::from(standing == Standing::Fresh);
-            census.stale += usize::from(standing == Standing::Stale);
-            census.unreachable += usize::from(replica.failing && replica.on_duty.is_some());
+            let freshness = replica.freshness(self.stale_after, now);
+            fleet_health.all += 1;
+            fleet_health.fresh += usize::from(freshness == Freshness::Fresh);
+            fleet_health.stale += usize::from(freshness == Freshness::Stale);
+            fleet_health.unreachable += usize::from(replica.failing && replica.serving_since.is_some());
         }
-        census
+        fleet_health
     }
 
-    /// Drops what has been untouched for an hour.
+    /// Drops idle entries that have not been updated for an hour, and routes with nothing left to remember.
     pub fn prune(&mut self) {
         let now = Instant::now();
-        let fresh: Vec<_> = self.fresh_replicas().map(|(id, _)| id).collect();
+        let counted: Vec<_> = self.counted_replicas().map(|(id, _)| id).collect();
+        if counted.is_empty() && self.was_heard_lately() {
+            // Until an interceptor is back, the routes are all that tells which apps are asleep.
+            return;
+        }
         // A stream is silent about what does not change, such as a WebSocket that stays open.
         self.retain_entries(|key, entry| {
-            now < entry.touched + UNTOUCHED
-                || (entry.is_busy() || wire::is_service_key(key)) && fresh.contains(&entry.replica)
+            now < entry.updated + ENTRY_TTL
+                || (entry.is_busy() || entry.awake || wire::is_service_key(key)) && counted.contains(&entry.replica)
         });
         self.routes.retain(|_, route| {
             (route.window).take_if(|window| window.rate(Moment::now()) <= 0.0);
-            !route.entries.is_empty()
-                || route.window.is_some()
-                || route.last_active.is_some_and(|at| now < at + self.memory)
+            !route.entries.is_empty() || route.window.is_some() || route.may_have_pods(self.memory)
         });
     }
 
@@ -392,22 +432,35 @@ impl Tracker {
         self.replicas.get_mut(&id).map(change);
     }
 
-    fn is_fresh(&self, replica: &Replica) -> bool {
-        replica.standing(self.stale_after, Instant::now()) == Standing::Fresh
+    fn freshness(&self, replica: &Replica) -> Freshness {
+        replica.freshness(self.stale_after, Instant::now())
     }
 
-    fn fresh_replicas(&self) -> impl Iterator<Item = (ReplicaId, &Replica)> {
+    /// Whether the replica's counts are in the sums: it is fresh, or stale with an earlier answer.
+    fn is_counted(&self, replica: &Replica) -> bool {
+        replica.heard.is_some() && self.freshness(replica) != Freshness::Absent
+    }
+
+    fn was_heard_lately(&self) -> bool {
+        self.last_heard.is_some_and(|at| at.elapsed() < self.stale_after + STALE_LIMIT)
+    }
+
+    fn counted_replicas(&self) -> impl Iterator<Item = (ReplicaId, &Replica)> {
         let all = self.replicas.iter().map(|(id, replica)| (*id, replica));
-        all.filter(|(_, replica)| self.is_fresh(replica))
+        all.filter(|(_, replica)| self.is_counted(replica))
+    }
+
+    fn entries_of(&self, key: &str, wanted: impl Fn(&Replica) -> bool) -> impl Iterator<Item = &Entry> {
+        let entries = self.routes.get(key).into_iter().flat_map(|it| &it.entries);
+        entries.filter(move |entry| self.replicas.get(&entry.replica).is_some_and(&wanted))
     }
 
     fn fresh_entries(&self, key: &str) -> impl Iterator<Item = &Entry> {
-        let entries = self.routes.get(key).into_iter().flat_map(|it| &it.entries);
-        entries.filter(|entry| (self.replicas.get(&entry.replica)).is_some_and(|it| self.is_fresh(it)))
+        self.entries_of(key, |replica| self.freshness(replica) == Freshness::Fresh)
     }
 
     fn fleet_in_flight(&self) -> u64 {
-        self.fresh_replicas().map(|(_, it)| it.in_flight).sum()
+        self.counted_replicas().map(|(_, it)| it.in_flight).sum()
     }
 
     fn retain_entries(&mut self, keep: impl Fn(&str, &Entry) -> bool) {
@@ -416,6 +469,9 @@ impl Tracker {
             for entry in route.entries.extract_if(.., |entry| !keep(key, entry)) {
                 if let Some(replica) = self.replicas.get_mut(&entry.replica) {
                     replica.in_flight -= u64::from(entry.in_flight);
+                    if entry.awake {
+                        route.last_awake = Some(now);
+                    }
                     if entry.is_busy() {
                         // The requests lasted at least as long as the replica was heard.
                         let until = replica.heard.unwrap_or(now);
@@ -428,6 +484,12 @@ impl Tracker {
 }
 
 impl Route {
+    /// A guess, for when no interceptor tells.
+    fn may_have_pods(&self, memory: Duration) -> bool {
+        let last_sign = self.last_active.max(self.last_awake).max(self.undated.map(|(at, _)| at));
+        last_sign.is_some_and(|at| at.elapsed() < memory + ASSUMED_COOLDOWN)
+    }
+
     fn take(&mut self, id: ReplicaId) -> Option<Entry> {
         let index = self.entries.iter().position(|entry| entry.replica == id)?;
         Some(self.entries.swap_remove(index))

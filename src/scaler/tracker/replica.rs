@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How long a stale replica casts doubt on zeros. After that it is taken for dead, so that one
-/// stuck pod cannot keep every app awake.
-const PATIENCE: Duration = Duration::from_mins(3);
+/// After this long, a stale replica is left out, so that one stuck pod cannot keep every app awake.
+/// It is shorter than the cooldown that KEDA has by default.
+pub(super) const STALE_LIMIT: Duration = Duration::from_mins(3);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ReplicaId(pub(super) u32);
@@ -20,22 +20,25 @@ pub enum Presence {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Freshness {
     Fresh,
+    /// The replica may have requests, but has not answered lately. Its last counts are used.
     Stale,
-    /// Still starting, drained, or stale for too long: it has no say.
+    /// The replica is still starting, has drained, or has been stale for too long. Its counts are not used.
     Absent,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Replica {
     /// Since when it may have had requests. `None` before that, and after its goodbye.
-    pub on_duty: Option<Instant>,
+    pub serving_since: Option<Instant>,
     /// When its counts were last known to be complete.
     pub heard: Option<Instant>,
     pub failing: bool,
     /// Whether it appeared while this scaler was watching, so that all its requests are recent.
     pub newcomer: bool,
+    /// Whether it tells which routes have a ready pod.
+    pub reports_awake: bool,
     pub instance: Option<String>,
     /// Counts the complete listings begun. Each entry notes the last that named it.
     pub round: u64,
@@ -46,17 +49,17 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub fn standing(&self, stale_after: Duration, now: Instant) -> Standing {
-        let Some(on_duty) = self.on_duty else {
-            return Standing::Absent;
+    pub fn freshness(&self, stale_after: Duration, now: Instant) -> Freshness {
+        let Some(serving_since) = self.serving_since else {
+            return Freshness::Absent;
         };
         let fresh_until = self.heard.map(|heard| heard + stale_after);
         if fresh_until.is_some_and(|until| now < until) {
-            Standing::Fresh
-        } else if now < fresh_until.map_or(on_duty, |until| until.max(on_duty)) + PATIENCE {
-            Standing::Stale
+            Freshness::Fresh
+        } else if now < fresh_until.map_or(serving_since, |until| until.max(serving_since)) + STALE_LIMIT {
+            Freshness::Stale
         } else {
-            Standing::Absent
+            Freshness::Absent
         }
     }
 }

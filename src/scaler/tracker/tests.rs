@@ -36,7 +36,7 @@ impl Tracker {
     }
 
     fn snapshot(&mut self, id: ReplicaId, instance: &str, reports: &[Report]) {
-        self.begin(id, Some(instance.into()));
+        self.begin(id, Some(instance.into()), true);
         for report in reports {
             self.record(id, Update::Snapshot(report), WindowSpec::default).unwrap();
         }
@@ -50,7 +50,7 @@ impl Tracker {
 
     fn poll(&mut self, id: ReplicaId, total: Option<u64>, rate: f64) -> Option<Signal> {
         let polled = Polled { key: KEY, concurrency: 0, total, rate };
-        self.begin(id, None);
+        self.begin(id, None, false);
         let signal = self.record(id, Update::Poll(polled), WindowSpec::default);
         self.complete(id);
         signal.unwrap()
@@ -73,6 +73,14 @@ impl Tracker {
     }
 
     #[track_caller]
+    fn stale(&mut self) -> Counts {
+        match self.read(KEY) {
+            Read::Stale(counts, _) => counts,
+            other => panic!("not stale: {other:?}"),
+        }
+    }
+
+    #[track_caller]
     fn assert_rate(&mut self, expected: f64) {
         let rate = self.fresh().rate;
         let near = (rate - expected).abs() <= 0.05 * expected;
@@ -85,7 +93,7 @@ async fn nothing_is_known_until_a_replica_has_given_all_its_counts() {
     let mut tracker = tracker();
     assert_eq!(tracker.read(KEY), Read::Unknown);
     let id = tracker.join(Presence::Ready, false);
-    tracker.begin(id, Some("first".into()));
+    tracker.begin(id, Some("first".into()), true);
     assert_eq!(tracker.read(KEY), Read::Unknown);
     tracker.complete(id);
     assert_eq!(tracker.read(KEY), Read::Fresh(Counts::default()));
@@ -110,26 +118,26 @@ async fn concurrency_is_the_exact_sum() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_last_value_stands_for_ten_seconds_after_a_failure() {
+async fn the_last_counts_of_the_only_replica_stand_until_it_is_left_out() {
     let mut tracker = tracker();
     let id = tracker.streaming(&[in_flight(3)]);
     assert!(tracker.fail(id));
     advance(9 * SECOND).await;
     assert_eq!(tracker.fresh().concurrency, 3);
     advance(SECOND).await;
-    assert_eq!(tracker.read(KEY), Read::Unknown);
-    advance(Duration::from_mins(10)).await;
+    assert_eq!(tracker.stale().concurrency, 3);
+    advance(STALE_LIMIT).await;
     assert_eq!(tracker.read(KEY), Read::Unknown);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stale_replica_casts_doubt_for_three_minutes_or_until_it_leaves() {
+async fn a_stale_replica_is_counted_for_three_minutes_or_until_it_leaves() {
     for leaves in [false, true] {
         let mut tracker = tracker();
         let good = tracker.streaming(&[in_flight(2)]);
         let hung = tracker.streaming(&[in_flight(5)]);
         tracker.pass(STALE_AFTER, &[good]).await;
-        assert!(matches!(tracker.read(KEY), Read::Stale(counts, 1) if counts.concurrency == 2));
+        assert!(matches!(tracker.read(KEY), Read::Stale(counts, 1) if counts.concurrency == 7));
         tracker.pass(179 * SECOND, &[good]).await;
         assert!(matches!(tracker.read(KEY), Read::Stale(..)));
         if leaves {
@@ -142,7 +150,7 @@ async fn a_stale_replica_casts_doubt_for_three_minutes_or_until_it_leaves() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_replica_that_may_have_requests_casts_doubt() {
+async fn only_a_replica_that_may_have_requests_turns_stale() {
     let mut tracker = tracker();
     tracker.streaming(&[]);
     let starting = tracker.join(Presence::Unready, true);
@@ -260,13 +268,13 @@ async fn a_polled_total_of_unknown_age_is_neither_a_spike_nor_a_zero() {
     let id = tracker.join(Presence::Ready, false);
     assert_eq!(tracker.poll(id, Some(1_000_000), 0.0), None);
     let counts = tracker.fresh();
-    assert!(counts.rate <= 0.0 && counts.rate_is_young);
+    assert!(counts.rate <= 0.0 && counts.rate_unknown);
     for second in 1..=60 {
         advance(SECOND).await;
         tracker.poll(id, Some(1_000_000 + 20 * second), 0.0);
     }
     tracker.assert_rate(20.0);
-    assert!(!tracker.fresh().rate_is_young);
+    assert!(!tracker.fresh().rate_unknown);
 
     // Ten minutes' requests come in one poll, and then the process restarts.
     advance(600 * SECOND).await;
@@ -351,7 +359,7 @@ async fn untouched_entries_are_pruned_but_not_open_requests_or_services() {
     tracker.change(id, &added(1, 1_000_001));
     tracker.assert_rate(1.0);
     tracker.leave(id);
-    advance(2 * 60 * SECOND).await;
+    advance(MEMORY + ASSUMED_COOLDOWN).await;
     tracker.prune();
     assert!(tracker.routes.is_empty() && tracker.replicas.is_empty());
 }
@@ -372,7 +380,7 @@ async fn absurd_numbers_and_keys_do_no_harm() {
     for key in [FLEET, "", &"a/".repeat(300)] {
         let report = Report { key: key.into(), ..in_flight(1) };
         let outcome = tracker.record(id, Update::Change(&report), WindowSpec::default);
-        assert!(matches!(outcome, Err(Refusal::Key(_))));
+        assert!(matches!(outcome, Err(RecordError::Key(_))));
     }
 }
 
@@ -387,11 +395,9 @@ async fn requests_of_unknown_age_cast_doubt_for_as_long_as_they_could_count() {
                 tracker.resize(KEY, WindowSpec::new(120 * SECOND, SECOND).unwrap());
             }
             let counts = tracker.fresh();
-            assert_eq!(counts.rate_is_young, total > 0 && second < 120, "{second}");
-            assert_eq!(counts.activity_is_young, total > 0 && second < 40, "{second}");
-            assert!(
-                matches!(tracker.read(FLEET), Read::Fresh(all) if all.activity_is_young == counts.activity_is_young)
-            );
+            assert_eq!(counts.rate_unknown, total > 0 && second < 120, "{second}");
+            assert_eq!(counts.activity_unknown, total > 0 && second < 40, "{second}");
+            assert!(matches!(tracker.read(FLEET), Read::Fresh(all) if all.activity_unknown == counts.activity_unknown));
             advance(SECOND).await;
         }
     }
@@ -411,4 +417,65 @@ async fn a_starting_replica_gives_neither_a_zero_nor_a_doubt() {
     assert_eq!((counts.concurrency, counts.active), (0, true));
     tracker.snapshot(restarted, "second", &[in_flight(1)]);
     assert_eq!(tracker.fresh().concurrency, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_replica_tells_whether_a_route_is_asleep() {
+    let mut tracker = tracker();
+    let awake = [Report { awake: true, ..report() }];
+    let (good, _hung) = (tracker.streaming(&awake), tracker.streaming(&awake));
+    tracker.pass(STALE_AFTER, &[good]).await;
+    assert!(!tracker.stale().asleep);
+    tracker.change(good, &report());
+    assert!(tracker.stale().asleep);
+    assert!(matches!(tracker.read(FLEET), Read::Stale(counts, 1) if !counts.asleep));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_with_pods_is_not_forgotten_however_long_it_is_idle() {
+    let mut tracker = tracker();
+    let id = tracker.streaming(&[Report { awake: true, ..report() }]);
+    tracker.pass(2 * ENTRY_TTL, &[id]).await;
+    tracker.prune();
+    advance(STALE_AFTER).await;
+    tracker.prune();
+    assert!(!tracker.stale().asleep);
+    tracker.leave(id);
+    assert_eq!(tracker.read(KEY), Read::Unknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sleeping_route_has_its_zero_while_the_only_replica_is_replaced() {
+    const SERVICE: &str = "default/service:web";
+    let mut tracker = tracker();
+    let id = tracker.streaming(&[Report { key: SERVICE.into(), ..report() }]);
+    tracker.leave(id);
+    advance(STALE_LIMIT).await;
+    tracker.prune();
+    assert!(tracker.stale().asleep);
+    assert!(matches!(tracker.read(SERVICE), Read::Stale(counts, _) if counts.asleep && counts.listed));
+    advance(STALE_AFTER).await;
+    assert_eq!(tracker.read(KEY), Read::Unknown);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_polled_route_is_taken_to_be_asleep_once_the_default_cooldown_has_passed() {
+    let mut tracker = tracker();
+    let id = tracker.join(Presence::Ready, true);
+    tracker.poll(id, Some(1), 0.0);
+    tracker.pass(ASSUMED_COOLDOWN, &[id]).await;
+    tracker.join(Presence::Ready, true);
+    assert!(!tracker.stale().asleep);
+    tracker.pass(MEMORY, &[id]).await;
+    assert!(tracker.stale().asleep);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_does_not_fall_for_want_of_a_stale_replicas_requests() {
+    let mut tracker = tracker();
+    let good = tracker.streaming(&[Report { awake: true, ..report() }]);
+    tracker.streaming(&[steady(20, 60, 5000)]);
+    let before = tracker.fresh().rate;
+    tracker.pass(120 * SECOND, &[good]).await;
+    assert!(before > 19.0 && tracker.stale().rate >= before);
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Entry, UNTOUCHED, replica::Replica};
+use super::{
+    entry::{ENTRY_TTL, Entry},
+    replica::Replica,
+};
 use crate::{
+    admin::wire::Report,
     counts::{Moment, Window},
-    scaler::wire::Report,
 };
 
 /// Requests that are spread over a whole window go into this many buckets.
@@ -104,6 +107,7 @@ impl<'a> Update<'a> {
                 entry.total = report.total;
                 entry.kept = report.kept;
                 entry.cold = report.cold;
+                entry.awake = report.awake;
             }
             Self::Poll(polled) => {
                 entry.in_flight = polled.concurrency;
@@ -138,7 +142,7 @@ impl Arrivals {
 fn from_history(report: &Report, before: Option<&Entry>, from: &Replica) -> Arrivals {
     let mut unseen = before.and_then(|entry| report.total.checked_sub(entry.total)).unwrap_or(report.total);
     // A total that has been pruned stood for requests that are all older than this.
-    let horizon = from.heard.map_or(Duration::MAX, |_| UNTOUCHED);
+    let horizon = from.heard.map_or(Duration::MAX, |_| ENTRY_TTL);
     let mut batches = Vec::new();
     for &(oldest, newest, count) in &report.history {
         let [oldest, newest] = [oldest, newest].map(Duration::from_millis);
@@ -154,7 +158,7 @@ fn from_history(report: &Report, before: Option<&Entry>, from: &Replica) -> Arri
 
 fn from_poll(polled: &Polled<'_>, before: Option<&Entry>, from: &Replica, now: Instant) -> Arrivals {
     let gap = from.heard.map(|heard| now - heard);
-    let gap = gap.filter(|gap| *gap < UNTOUCHED);
+    let gap = gap.filter(|gap| *gap < ENTRY_TTL);
     let Some(total) = polled.total else {
         // Without a total, a request shows only as a rate that has risen.
         let risen = polled.rate > before.map_or(0.0, |entry| entry.own_rate);

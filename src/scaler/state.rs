@@ -1,0 +1,103 @@
+//! What the links, the gRPC calls and the background tasks share.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tonic_health::server::HealthReporter;
+
+use super::{
+    announcer::Announcer,
+    catalog::Catalog,
+    demand::Signal,
+    metrics::METRICS,
+    tracker::{FLEET, RecordError, ReplicaId, Tracker, Update},
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    /// `None` takes the port from the admin Service's EndpointSlices.
+    pub admin_port: Option<u16>,
+    /// For interceptors that have no stream.
+    pub poll_interval: Duration,
+    /// How long an interceptor's last counts stand.
+    pub stale_after: Duration,
+    /// How long `IsActive` stays true after a request.
+    pub activity_memory: Duration,
+}
+
+pub(super) struct State {
+    pub(super) catalog: Catalog,
+    pub(super) tracker: Tracker,
+    pub(super) announcer: Announcer,
+    stopping: bool,
+}
+
+impl State {
+    pub(super) fn record(&mut self, replica: ReplicaId, update: Update<'_>) -> Result<(), RecordError> {
+        let key = update.key();
+        let window = || self.catalog.window(key);
+        if let Some(signal) = self.tracker.record(replica, update, window)? {
+            self.announcer.signal(key, signal);
+            self.announcer.signal(FLEET, Signal::Served);
+            if signal == Signal::Wake {
+                METRICS.wakes.inc();
+                tracing::debug!(route = key, "waking");
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Scaler {
+    pub(super) options: Options,
+    pub(super) state: Mutex<State>,
+    pub(super) health: HealthReporter,
+    /// Notified when the time of the announcer's next message changes.
+    pub(super) rescheduled: Notify,
+    /// Notified when readiness may have changed.
+    pub(super) fleet_changed: Notify,
+}
+
+impl Scaler {
+    pub fn new(options: Options) -> Arc<Self> {
+        LazyLock::force(&METRICS);
+        Arc::new(Self {
+            options,
+            state: Mutex::new(State {
+                catalog: Catalog::default(),
+                tracker: Tracker::new(options.stale_after, options.activity_memory),
+                announcer: Announcer::default(),
+                stopping: false,
+            }),
+            health: HealthReporter::new(),
+            rescheduled: Notify::new(),
+            fleet_changed: Notify::new(),
+        })
+    }
+
+    /// Whether this replica has answers to give.
+    pub fn is_ready(&self) -> bool {
+        let state = self.state.lock();
+        !state.stopping && state.catalog.synced && state.tracker.fleet_health().fresh > 0
+    }
+
+    /// Fails the readiness check from now on. Calls are still answered.
+    pub fn begin_shutdown(&self) {
+        self.state.lock().stopping = true;
+        self.fleet_changed.notify_one();
+    }
+
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let due = state.announcer.next_due();
+        let result = change(&mut state);
+        if state.announcer.next_due() != due {
+            self.rescheduled.notify_one();
+        }
+        result
+    }
+}
