@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::fixtures::{answering, wait_status, wait_text};
-use crate::support::{Manifests, Object, Pod, Wakegate, config_map, eventually, external_name, fetch, route, workload};
+use crate::support::{
+    Manifests, Object, Pod, Wakegate, config_map, eventually, external_name, fetch, route, route_policy, workload,
+};
 
 fn as_yaml(name: &str) -> String {
     serde_saphyr::to_string(&answering(name).with(json!({"metadata": {"namespace": null}}))).unwrap()
@@ -75,6 +77,13 @@ async fn a_mistake_stops_start_up_but_not_a_running_proxy() {
     wait_text(&gate, "new.test", "new").await;
     assert_eq!(gate.get("shop.test", "/").await.status, 404);
     assert_eq!(gate.metrics().await.count("wakegate_manifest_errors", &[]), 0);
+}
+
+#[tokio::test]
+async fn a_policy_of_an_unknown_kind_is_not_skipped() {
+    let manifests = Manifests::new([answering("shop"), route_policy("shop").with(json!({"kind": "AccessPolicy"}))]);
+    let output = Wakegate::interceptor().manifests(&manifests).run().await;
+    assert!(output.code == Some(1) && output.stderr.contains("has no such kind"), "{}", output.stderr);
 }
 
 #[tokio::test]

@@ -122,6 +122,7 @@ mod tests {
         for (text, cause) in [
             ("a\0:\0 \x001\0", "line 1 is not UTF-8"),
             ("a: 1\n\0\nb: 2\n", "line 2 is not UTF-8"),
+            ("a:\u{a0}1\nb:\u{a0}2\n", "an ordinary space"),
             ("```yaml\na: 1\n```\n", "line 1"),
             ("a: 1\n{{- if .Values.b }}\nb: 2\n", "line "),
         ] {

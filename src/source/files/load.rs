@@ -189,7 +189,9 @@ fn identify(document: &Value, wanted: &[Subscription]) -> Result<Option<Kind>, S
     let Some(kind) =
         schema::closest(name, names).and_then(|name| Kind::ALL.into_iter().find(|kind| kind.name() == name))
     else {
-        return Ok(None);
+        // No other project has kinds in this group.
+        let is_unknown = group(version) == "wakegate.dev" && Kind::ALL.iter().all(|kind| kind.name() != name);
+        return if is_unknown { Err("kind: wakegate.dev has no such kind".into()) } else { Ok(None) };
     };
     let expected = kind.api_version();
     // Other projects have kinds with these names too, such as Knative's Service.

@@ -21,7 +21,7 @@ impl Outline {
     pub fn unfold(self, mut each: impl FnMut(Value)) -> Result<(), String> {
         let (mut head, items) = match self {
             Self::Empty => return Ok(()),
-            Self::Scalar => return Err("expected a Kubernetes object, found plain text".into()),
+            Self::Scalar => return Err("expected a Kubernetes object, found plain text: a colon and an ordinary space must follow a field's name".into()),
             Self::Object(fields, items) => (Some(Value::Object(fields)), items),
             Self::Array(items) => (None, items),
         };
