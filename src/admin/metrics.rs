@@ -8,24 +8,30 @@ use tokio::time::{Instant, sleep};
 
 use super::reply::{self, Reply};
 use crate::counts::Registry;
-use crate::telemetry;
+use crate::telemetry::metrics::{Text, write_process_wide};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A large scrape rests between chunks, or it would take the workers' core or their CPU quota all at once.
 const REST: Duration = Duration::from_millis(1);
 const CHUNKS_BETWEEN_RESTS: usize = 2;
-/// After this it hurries, to end within the scraper's timeout.
+/// After this long a scrape stops resting, so that it ends within Prometheus's timeout.
 const RESTS_FOR: Duration = Duration::from_secs(2);
 
 /// The metrics that every role has.
 pub fn process_wide() -> Reply {
-    reply::whole(CONTENT_TYPE, telemetry::metrics::process_wide())
+    reply::whole(CONTENT_TYPE, process_wide_text())
 }
 
-/// Those, and each route's.
+/// The metrics that every role has, and each route's.
 pub fn with_routes(counts: &Registry) -> Reply {
-    let chunks = std::iter::once(telemetry::metrics::process_wide()).chain(counts.exposition());
+    let chunks = std::iter::once(process_wide_text()).chain(Text::chunks(counts.exposition()));
     reply::chunks(CONTENT_TYPE, with_rests(chunks.map(Bytes::from)))
+}
+
+fn process_wide_text() -> String {
+    let mut text = Text::default();
+    write_process_wide(&mut text);
+    text.finish()
 }
 
 fn with_rests<T>(chunks: impl Iterator<Item = T>) -> impl Stream<Item = T> {

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
@@ -98,7 +97,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         ready: Arc::default(),
     };
     let sizing = size(&options);
-    let exporters = otel::start(otel, Some(route_metrics(&shared.counts)))?;
+    let exporters = otel::start(otel, Some(route_metrics(&shared.counts)));
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
     let server = serve_traffic(&options.ports, &shared, sizing, Arc::clone(&proxy))?;
     let feed = serve_admin(&options.ports, &shared)?;
@@ -157,7 +156,7 @@ fn size(options: &Options) -> net::Options {
 
 fn route_metrics(counts: &Arc<Registry>) -> otel::MoreMetrics {
     let counts = Arc::clone(counts);
-    Box::new(move || Box::new(counts.exposition().map(Bytes::from)))
+    Box::new(move || Box::new(counts.exposition()))
 }
 
 fn proxy_options(options: &Options, shared: &Shared, sizing: net::Options, tracer: Option<Tracer>) -> proxy::Options {

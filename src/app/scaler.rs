@@ -28,7 +28,7 @@ pub struct Options {
 pub fn run(options: Options) -> Result {
     block_on(async {
         let mut signals = Signals::install()?;
-        let _otel = otel::start(options.otel, None)?;
+        let _otel = otel::start(options.otel, None);
         let tls = options.tls.map(ServerTls::load).transpose()?;
         let feed = ScalerFeed::start(options.source.connect().await?, options.admin_service)?;
         let scaler = Scaler::new(options.scaler);

@@ -52,7 +52,7 @@ impl Live {
         self.invalid.set(invalid);
         proxy.set_defaults(settings.timeouts);
         log::set_access_enabled(settings.log_requests);
-        // Said before the level changes, which may silence it.
+        // This is logged before the level changes, because the new level may hide it.
         tracing::info!(overrides = ?self.accepted, "live settings read");
         log::set_verbosity(settings.verbosity);
         tracing::debug!(?settings, "settings in force");

@@ -195,7 +195,7 @@ pub fn run(args: Args) -> app::Result {
         tls: tls.options(serves_ingress),
         selection,
     };
-    interceptor::run(options, otel.options("keda-http-interceptor")?)
+    interceptor::run(options, otel.options("keda-http-interceptor"))
 }
 
 impl TimeoutArgs {

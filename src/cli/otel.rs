@@ -1,6 +1,7 @@
 //! OpenTelemetry settings: the add-on's switches and the standard variables.
 //!
-//! A platform may set the standard ones on every pod, so they are checked only for a signal that is on.
+//! A platform may set the standard ones on every pod, for programs that support more of them than wakegate does.
+//! So a setting that cannot be honoured is logged, and never stops the process.
 
 use std::time::Duration;
 
@@ -8,22 +9,35 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
 
 use super::values;
-use crate::app;
-use crate::telemetry::otel::{Collector, CollectorOptions, Options, Protocol, Signal, Traces};
+use crate::telemetry::otel::{Collector, CollectorOptions, Options, Protocol, TlsOptions, Traces};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The ones that the SDK has. It reads the variable itself.
+const SAMPLERS: [&str; 6] = [
+    "always_on",
+    "always_off",
+    "traceidratio",
+    "parentbased_always_on",
+    "parentbased_always_off",
+    "parentbased_traceidratio",
+];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "OpenTelemetry")]
 pub struct OtelArgs {
     /// Export traces
     #[arg(long = "otel-exporter-otlp-traces-enabled", env = "OTEL_EXPORTER_OTLP_TRACES_ENABLED")]
-    traces_enabled: bool,
+    #[arg(value_name = "BOOL", default_value = "false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    traces_enabled: String,
     /// console, http/protobuf or grpc [default: the general protocol, else console]
     #[arg(long = "otel-exporter-otlp-traces-protocol", env = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")]
     #[arg(value_name = "PROTOCOL")]
     traces_protocol: Option<String>,
     /// Push metrics over OTLP
     #[arg(long = "otel-exporter-otlp-metrics-enabled", env = "OTEL_EXPORTER_OTLP_METRICS_ENABLED")]
-    otlp_metrics_enabled: bool,
+    #[arg(value_name = "BOOL", default_value = "false", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    otlp_metrics_enabled: String,
     /// http/protobuf or grpc [default: http/protobuf]
     #[arg(long = "otel-exporter-otlp-protocol", env = "OTEL_EXPORTER_OTLP_PROTOCOL")]
     protocol: Option<String>,
@@ -52,12 +66,12 @@ impl Setting {
     }
 
     /// The exporter's variable for `signal` alone.
-    fn specific(signal: Signal, suffix: &str) -> Option<Self> {
-        Self::variable(&format!("OTEL_EXPORTER_OTLP_{}_{suffix}", signal.name().to_uppercase()))
+    fn specific(signal: &str, suffix: &str) -> Option<Self> {
+        Self::variable(&format!("OTEL_EXPORTER_OTLP_{}_{suffix}", signal.to_uppercase()))
     }
 
     /// The exporter's variable for `signal`, else the one for all signals.
-    fn of(signal: Signal, suffix: &str) -> Option<Self> {
+    fn of(signal: &str, suffix: &str) -> Option<Self> {
         Self::specific(signal, suffix).or_else(|| Self::variable(&format!("OTEL_EXPORTER_OTLP_{suffix}")))
     }
 
@@ -67,41 +81,70 @@ impl Setting {
     }
 }
 
+/// Parses a setting that has a default. A bad value is logged, and counts as not set.
+fn optional<T>(setting: Option<Setting>, parser: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+    setting?.parse(parser).inspect_err(|error| tracing::warn!(error, "ignoring a telemetry setting")).ok()
+}
+
+/// The `supported` words in the comma-separated variable `name`. Any other word is logged.
+fn choices(name: &str, supported: &[&'static str]) -> Vec<&'static str> {
+    let value = std::env::var(name).unwrap_or_default();
+    let choice = |word: &str| {
+        let found = supported.iter().copied().find(|known| known.eq_ignore_ascii_case(word));
+        found.ok_or_else(|| format!("{word:?} is not one of {}", supported.join(", ")))
+    };
+    let words = value.split(',').map(str::trim).filter(|word| !word.is_empty());
+    words.filter_map(|word| optional(Setting::given(name, Some(&word.into())), choice)).collect()
+}
+
 impl OtelArgs {
     /// What to export, for the role that the add-on calls `service_name`.
-    pub fn options(&self, service_name: &'static str) -> app::Result<Options> {
-        let mut options = Options { service_name, traces: None, metrics: None, metrics_interval: Duration::ZERO };
-        let says = |name, word| Setting::variable(name).is_some_and(|set| set.value.eq_ignore_ascii_case(word));
-        if says("OTEL_SDK_DISABLED", "true") {
-            return Ok(options);
+    pub fn options(&self, service_name: &'static str) -> Options {
+        let mut options = Options { service_name, traces: None, metrics: None, metrics_interval: DEFAULT_INTERVAL };
+        if optional(Setting::variable("OTEL_SDK_DISABLED"), values::boolean) == Some(true) {
+            return options;
         }
+        let is_on = |name, value| optional(Setting::given(name, Some(value)), values::boolean) == Some(true);
         let general = || Setting::given("OTEL_EXPORTER_OTLP_PROTOCOL", self.protocol.as_ref());
 
-        let traces_by_otlp = says("OTEL_TRACES_EXPORTER", "otlp");
-        if says("OTEL_TRACES_EXPORTER", "console") {
-            options.traces = Some(Traces::Console);
-        } else if self.traces_enabled || traces_by_otlp {
+        let exporters = choices("OTEL_TRACES_EXPORTER", &["otlp", "console", "none"]);
+        let by_otlp = exporters.contains(&"otlp");
+        if by_otlp
+            || is_on("OTEL_EXPORTER_OTLP_TRACES_ENABLED", &self.traces_enabled) && !exporters.contains(&"console")
+        {
             let protocol =
                 Setting::given("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", self.traces_protocol.as_ref()).or_else(general);
-            let console = protocol.as_ref().map_or(!traces_by_otlp, |set| set.value.eq_ignore_ascii_case("console"));
-            options.traces = Some(if console {
-                Traces::Console
+            options.traces = if protocol.as_ref().map_or(!by_otlp, |set| set.value.eq_ignore_ascii_case("console")) {
+                Some(Traces::Console)
             } else {
-                Traces::Collector(Box::new(self.collector(Signal::Traces, protocol)?))
-            });
+                self.collector("traces", protocol).map(|collector| Traces::Collector(Box::new(collector)))
+            };
+        } else if exporters.contains(&"console") {
+            options.traces = Some(Traces::Console);
+        }
+        if options.traces.is_some() {
+            choices("OTEL_PROPAGATORS", &["tracecontext", "baggage"]);
+            choices("OTEL_TRACES_SAMPLER", &SAMPLERS);
         }
 
-        if self.otlp_metrics_enabled || says("OTEL_METRICS_EXPORTER", "otlp") {
-            let protocol = Setting::specific(Signal::Metrics, "PROTOCOL").or_else(general);
-            options.metrics = Some(self.collector(Signal::Metrics, protocol)?);
-            let interval = Setting { name: "OTEL_METRIC_EXPORT_INTERVAL".into(), value: self.interval.clone() };
-            options.metrics_interval = interval.parse(milliseconds)?;
+        let by_otlp = choices("OTEL_METRICS_EXPORTER", &["otlp", "prometheus", "none"]).contains(&"otlp");
+        if by_otlp || is_on("OTEL_EXPORTER_OTLP_METRICS_ENABLED", &self.otlp_metrics_enabled) {
+            options.metrics = self.collector("metrics", Setting::specific("metrics", "PROTOCOL").or_else(general));
+            let interval = Setting::given("OTEL_METRIC_EXPORT_INTERVAL", Some(&self.interval));
+            options.metrics_interval = optional(interval, milliseconds).unwrap_or(DEFAULT_INTERVAL);
+            choices("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", &["cumulative"]);
         }
-        Ok(options)
+        options
     }
 
-    fn collector(&self, signal: Signal, protocol: Option<Setting>) -> app::Result<Collector> {
-        let protocol = protocol.map_or(Ok(Protocol::HttpProtobuf), |set| set.parse(parse_protocol))?;
+    /// A mistake in the address or the credentials turns the signal off, so that nothing goes to the wrong place.
+    fn collector(&self, signal: &'static str, protocol: Option<Setting>) -> Option<Collector> {
+        let collector = self.collector_options(signal, protocol).map_err(Into::into).and_then(Collector::new);
+        collector.inspect_err(|error| tracing::error!(signal, %error, "OTLP export is off")).ok()
+    }
+
+    fn collector_options(&self, signal: &'static str, protocol: Option<Setting>) -> Result<CollectorOptions, String> {
+        let protocol = optional(protocol, parse_protocol).unwrap_or(Protocol::HttpProtobuf);
         let setting = |suffix| Setting::of(signal, suffix);
         let path = |suffix| setting(suffix).map(|set| set.value.into());
         let identity = match (path("CLIENT_CERTIFICATE"), path("CLIENT_KEY")) {
@@ -109,21 +152,19 @@ impl OtelArgs {
             (None, None) => None,
             _ => return Err("set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY".into()),
         };
-        let options = CollectorOptions {
+        Ok(CollectorOptions {
             signal,
             protocol,
             endpoint: self.endpoint(signal, protocol)?,
             headers: setting("HEADERS").map_or(Ok(HeaderMap::new()), |set| set.parse(headers))?,
-            timeout: setting("TIMEOUT").map_or(Ok(Duration::from_secs(10)), |set| set.parse(milliseconds))?,
-            ca_file: path("CERTIFICATE"),
-            identity,
-            crypto: crate::net::tls::provider().into(),
-        };
-        Collector::new(options).map_err(|error| format!("cannot set up OTLP {}: {error}", signal.name()).into())
+            gzip: optional(setting("COMPRESSION"), is_gzip).unwrap_or(false),
+            timeout: optional(setting("TIMEOUT"), milliseconds).unwrap_or(DEFAULT_TIMEOUT),
+            tls: TlsOptions { ca_file: path("CERTIFICATE"), identity, crypto: crate::net::tls::provider().into() },
+        })
     }
 
     /// A signal's own URL is used as it is; the general one gets the signal's path.
-    fn endpoint(&self, signal: Signal, protocol: Protocol) -> Result<Uri, String> {
+    fn endpoint(&self, signal: &str, protocol: Protocol) -> Result<Uri, String> {
         let insecure = Setting::of(signal, "INSECURE").map_or(Ok(false), |set| set.parse(values::boolean))?;
         if let Some(own) = Setting::specific(signal, "ENDPOINT") {
             return own.parse(|text| url(text, insecure));
@@ -136,7 +177,7 @@ impl OtelArgs {
             name: "OTEL_EXPORTER_OTLP_ENDPOINT".into(),
             value: self.endpoint.as_deref().unwrap_or(default).trim().into(),
         };
-        base.parse(|text| url(&format!("{}/v1/{}", text.trim_end_matches('/'), signal.name()), insecure))
+        base.parse(|text| url(&format!("{}/v1/{}", text.trim_end_matches('/'), signal), insecure))
     }
 }
 
@@ -145,6 +186,14 @@ fn parse_protocol(text: &str) -> Result<Protocol, String> {
         "http/protobuf" | "http" => Ok(Protocol::HttpProtobuf),
         "grpc" => Ok(Protocol::Grpc),
         _ => Err("expected http/protobuf or grpc, or for traces console".into()),
+    }
+}
+
+fn is_gzip(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "gzip" => Ok(true),
+        "none" => Ok(false),
+        _ => Err("expected gzip or none".into()),
     }
 }
 

@@ -106,7 +106,7 @@ pub fn run(args: Args) -> app::Result {
         port: args.scaler_port,
         tls,
         metrics_port: args.metrics.port(),
-        otel: args.otel.options("keda-http-external-scaler")?,
+        otel: args.otel.options("keda-http-external-scaler"),
         shutdown_delay: args.shutdown_delay,
     })
 }

@@ -1,126 +1,98 @@
-//! The per-route families in Prometheus's text format.
+//! The per-route metrics.
 //!
-//! Ten thousand busy routes make tens of megabytes of text, so it is written a piece at a time.
+//! Ten thousand busy routes make tens of megabytes of text, so they are written one route at a time.
 
-use std::fmt::{self, Display, Write};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::{DURATION_BOUNDS, HistogramSnapshot, Moment, RouteCounts};
-
-const CHUNK_BYTES: usize = 16 * 1024;
-
-static BOUND_LABELS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    DURATION_BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string()).chain(["+Inf".into()]).collect()
-});
+use crate::telemetry::metrics::{Kind, Sink, Source, Value};
 
 struct Family {
     name: &'static str,
-    kind: &'static str,
+    kind: Kind,
     help: &'static str,
-    write: fn(&mut String, &str, &RouteCounts) -> fmt::Result,
+    write: fn(&mut dyn Sink, &RouteCounts),
 }
 
 const FAMILIES: [Family; 7] = [
     Family {
         name: "interceptor_request_count_total",
-        kind: "counter",
+        kind: Kind::Counter,
         help: "Requests that have ended.",
-        write: |out, name, counts| {
-            counts.requests().try_for_each(|series| {
-                let (code, method, route) = (series.code, series.method, RouteLabels(counts));
-                writeln!(out, r#"{name}{{code="{code}",method="{method}",{route}}} {}"#, series.durations.count())
-            })
+        write: |sink, counts| {
+            each_request_series(counts, |labels, durations| {
+                sink.series(labels, Value::Number(durations.count() as f64))
+            });
         },
     },
     Family {
         name: "interceptor_request_duration_seconds",
-        kind: "histogram",
+        kind: Kind::Histogram,
         help: "Time from a request's arrival to the end of its response.",
-        write: |out, name, counts| {
-            counts.requests().try_for_each(|series| {
-                let labels = format!(r#"code="{}",method="{}",{}"#, series.code, series.method, RouteLabels(counts));
-                histogram(out, name, &labels, &series.durations)
-            })
-        },
+        write: |sink, counts| each_request_series(counts, |labels, durations| histogram(sink, labels, durations)),
     },
     Family {
         name: "interceptor_request_concurrency",
-        kind: "gauge",
+        kind: Kind::Gauge,
         help: "Requests in flight, held ones included.",
-        write: |out, name, counts| sample(out, name, counts, counts.in_flight()),
+        write: |sink, counts| number(sink, counts, counts.in_flight().into()),
     },
     Family {
         name: "interceptor_cold_start_rejections_total",
-        kind: "counter",
+        kind: Kind::Counter,
         help: "Requests turned away because too many were held.",
-        write: |out, name, counts| match counts.rejections() {
-            0 => Ok(()),
-            rejections => sample(out, name, counts, rejections),
+        write: |sink, counts| match counts.rejections() {
+            0 => {}
+            rejections => number(sink, counts, rejections as f64),
         },
     },
     Family {
         name: "interceptor_cold_start_duration_seconds",
-        kind: "histogram",
+        kind: Kind::Histogram,
         help: "Time that requests waited for a ready pod.",
-        write: |out, name, counts| {
-            counts.waits().try_for_each(|(outcome, waits)| {
-                histogram(out, name, &format!(r#"outcome="{}",{}"#, outcome.label(), RouteLabels(counts)), &waits)
-            })
+        write: |sink, counts| {
+            let [name, namespace] = route_labels(counts);
+            for (outcome, waits) in counts.waits() {
+                histogram(sink, &[("outcome", outcome.label()), name, namespace], &waits);
+            }
         },
     },
     Family {
         name: "wakegate_route_requests_per_second",
-        kind: "gauge",
+        kind: Kind::Gauge,
         help: "Request rate over the route's sliding window.",
-        write: |out, name, counts| sample(out, name, counts, counts.snapshot(Moment::now()).rate),
+        write: |sink, counts| number(sink, counts, counts.snapshot(Moment::now()).rate),
     },
     Family {
         name: "wakegate_route_held_requests",
-        kind: "gauge",
+        kind: Kind::Gauge,
         help: "Requests waiting for a pod, or for room on one.",
-        write: |out, name, counts| sample(out, name, counts, counts.held()),
+        write: |sink, counts| number(sink, counts, counts.held().into()),
     },
 ];
 
-fn sample(out: &mut String, name: &str, counts: &RouteCounts, value: impl Display) -> fmt::Result {
+fn route_labels(counts: &RouteCounts) -> [(&str, &str); 2] {
+    let (namespace, name) = counts.namespace_and_name();
+    [("route_name", name), ("route_namespace", namespace)]
+}
+
+fn each_request_series(counts: &RouteCounts, mut write: impl FnMut(&[(&str, &str)], &HistogramSnapshot)) {
+    let [name, namespace] = route_labels(counts);
+    for series in counts.requests() {
+        write(&[("code", &series.code.to_string()), ("method", series.method), name, namespace], &series.durations);
+    }
+}
+
+fn number(sink: &mut dyn Sink, counts: &RouteCounts, value: f64) {
     // Unmatched requests are never counted or held.
-    if counts.key().is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "{name}{{{}}} {value}", RouteLabels(counts))
-}
-
-fn histogram(out: &mut String, name: &str, labels: &str, histogram: &HistogramSnapshot) -> fmt::Result {
-    let mut cumulative = 0;
-    for (bound, count) in BOUND_LABELS.iter().zip(histogram.buckets) {
-        cumulative += count;
-        out.extend([name, "_bucket{", labels, ",le=\"", bound, "\"} "]);
-        writeln!(out, "{cumulative}")?;
-    }
-    writeln!(out, "{name}_sum{{{labels}}} {}", histogram.sum.as_secs_f64())?;
-    writeln!(out, "{name}_count{{{labels}}} {cumulative}")
-}
-
-struct RouteLabels<'a>(&'a RouteCounts);
-
-impl Display for RouteLabels<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (namespace, name) = self.0.namespace_and_name();
-        write!(out, r#"route_name="{}",route_namespace="{}""#, Escaped(name), Escaped(namespace))
+    if !counts.key().is_empty() {
+        sink.series(&route_labels(counts), Value::Number(value));
     }
 }
 
-/// Names in a manifest file have not been through an API server, and can hold anything.
-struct Escaped<'a>(&'a str);
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
-            out.write_str(&self.0.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-        } else {
-            out.write_str(self.0)
-        }
-    }
+fn histogram(sink: &mut dyn Sink, labels: &[(&str, &str)], histogram: &HistogramSnapshot) {
+    let bounds = &DURATION_BOUNDS.map(|bound| bound.as_secs_f64());
+    sink.series(labels, Value::Histogram { bounds, counts: &histogram.buckets, sum: histogram.sum.as_secs_f64() });
 }
 
 pub(super) struct Exposition {
@@ -135,25 +107,20 @@ impl Exposition {
     }
 }
 
-impl Iterator for Exposition {
-    type Item = String;
-
-    fn next(&mut self) -> Option<String> {
-        FAMILIES.get(self.family)?;
-        let mut chunk = String::with_capacity(2 * CHUNK_BYTES);
-        while let Some(Family { name, kind, help, write }) = FAMILIES.get(self.family)
-            && chunk.len() < CHUNK_BYTES
-        {
-            if self.route == 0 {
-                writeln!(chunk, "# HELP {name} {help}\n# TYPE {name} {kind}").ok()?;
-            }
-            if let Some(counts) = self.routes.get(self.route) {
-                write(&mut chunk, name, counts).ok()?;
-                self.route += 1;
-            } else {
-                (self.family, self.route) = (self.family + 1, 0);
-            }
+impl Source for Exposition {
+    fn write_next(&mut self, sink: &mut dyn Sink) -> bool {
+        let Some(Family { name, kind, help, write }) = FAMILIES.get(self.family) else {
+            return false;
+        };
+        if self.route == 0 {
+            sink.family(name, *kind, help);
         }
-        Some(chunk)
+        if let Some(counts) = self.routes.get(self.route) {
+            write(sink, counts);
+            self.route += 1;
+        } else {
+            (self.family, self.route) = (self.family + 1, 0);
+        }
+        true
     }
 }

@@ -112,8 +112,8 @@ impl Registry {
         self.common.wakes.subscribe()
     }
 
-    /// The per-route Prometheus families as text, in chunks that are each quick to make.
-    pub fn exposition(&self) -> impl Iterator<Item = String> + Send + use<> {
+    /// Starts a pass over the per-route metrics.
+    pub fn exposition(&self) -> impl crate::telemetry::metrics::Source + Send + use<> {
         Exposition::new(self.measured())
     }
 }
@@ -130,8 +130,12 @@ mod tests {
         registry.remove("a/b");
         assert!(registry.all().is_empty());
         let gauge = r#"interceptor_request_concurrency{route_name="b",route_namespace="a"} 1"#;
-        assert!(registry.exposition().collect::<String>().contains(gauge));
+        assert!(crate::telemetry::metrics::Text::chunks(registry.exposition()).collect::<String>().contains(gauge));
         drop(request);
-        assert!(!registry.exposition().collect::<String>().contains(r#"route_name="b""#));
+        assert!(
+            !crate::telemetry::metrics::Text::chunks(registry.exposition())
+                .collect::<String>()
+                .contains(r#"route_name="b""#)
+        );
     }
 }

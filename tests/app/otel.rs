@@ -1,12 +1,15 @@
 //! Traces and metrics at a collector.
 
+use std::io::Read;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{
+    MetricsService, MetricsServiceServer,
+};
+use opentelemetry_proto::tonic::collector::metrics::v1::{ExportMetricsServiceRequest, ExportMetricsServiceResponse};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
@@ -15,9 +18,11 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_stream::wrappers::TcpListenerStream;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use crate::support::{
-    Authority, Body, Call, Manifests, Pod, PodBuilder, Wakegate, endpoint_slice, eventually, respond, workload,
+    Authority, Body, Call, Manifests, Pod, PodBuilder, Wakegate, endpoint_slice, eventually, respond, route, workload,
 };
 
 const TRACE_ID: &str = "0af7651916cd43dd8448eb211c80319c";
@@ -39,7 +44,12 @@ impl Received {
 
     async fn take(self, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let body: Bytes = body.collect().await.unwrap().to_bytes();
+        let mut body = body.collect().await.unwrap().to_bytes();
+        if head.headers.contains_key("content-encoding") {
+            let mut plain = Vec::new();
+            flate2::read::GzDecoder::new(&body[..]).read_to_end(&mut plain).unwrap();
+            body = plain.into();
+        }
         *self.headers.lock() = head.headers;
         match head.uri.path() {
             "/base/v1/traces" => self.traces.lock().push(Message::decode(body).unwrap()),
@@ -74,8 +84,21 @@ impl TraceService for Received {
         &self,
         request: tonic::Request<ExportTraceServiceRequest>,
     ) -> tonic::Result<tonic::Response<ExportTraceServiceResponse>> {
+        self.headers.lock().extend(request.metadata().clone().into_headers());
         self.traces.lock().push(request.into_inner());
         Ok(ExportTraceServiceResponse::default().into())
+    }
+}
+
+#[tonic::async_trait]
+impl MetricsService for Received {
+    async fn export(
+        &self,
+        request: tonic::Request<ExportMetricsServiceRequest>,
+    ) -> tonic::Result<tonic::Response<ExportMetricsServiceResponse>> {
+        self.headers.lock().extend(request.metadata().clone().into_headers());
+        self.metrics.lock().push(request.into_inner());
+        Ok(ExportMetricsServiceResponse::default().into())
     }
 }
 
@@ -138,7 +161,7 @@ async fn the_standard_variables_reach_a_grpc_collector_and_the_last_spans_leave_
     let received = Received::default();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let server = tonic::transport::Server::builder().add_service(TraceServiceServer::new(received.clone()));
+    let server = Server::builder().add_service(TraceServiceServer::new(received.clone()));
     tokio::spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
     let manifests = Manifests::new([]);
     let gate = Wakegate::interceptor()
@@ -251,15 +274,136 @@ async fn traces_go_to_the_console_by_default_and_off_they_touch_nothing() {
     let off = launch().env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json").start().await;
     off.send(call()).await;
     assert_eq!(pod.last_request().header("traceparent"), Some(TRACEPARENT));
+}
 
-    let refused = launch()
-        .env("OTEL_METRICS_EXPORTER", "otlp")
-        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", pod.address()))
-        .env("OTEL_EXPORTER_OTLP_HEADERS", "hunter2")
-        .run()
+#[tokio::test]
+async fn a_setting_that_cannot_be_honoured_is_logged_and_the_proxy_serves() {
+    let (received, pod) = (Received::default(), Pod::start("a"));
+    let collector = received.over_http(Pod::builder());
+    let manifests = Manifests::new(workload("shop", &[pod.address()]));
+    let launch = || {
+        let launch = Wakegate::interceptor().manifests(&manifests).env("OTEL_BSP_SCHEDULE_DELAY", "10");
+        let launch = launch.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}/base", collector.address()));
+        launch.env("OTEL_TRACES_EXPORTER", "otlp").env("OTEL_METRICS_EXPORTER", "otlp")
+    };
+    for (name, value, cause) in [
+        ("OTEL_EXPORTER_OTLP_HEADERS", "hunter2", "OTEL_EXPORTER_OTLP_HEADERS: expected"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "ftp://me:hunter2@127.0.0.1", "OTEL_EXPORTER_OTLP_ENDPOINT: expected"),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "key.pem", "set both"),
+    ] {
+        let gate = launch().env(name, value).start().await;
+        assert_eq!(gate.get("shop.test", "/").await.status, 200);
+        gate.wait_log(&["OTLP export is off", "metrics", cause]).await;
+        assert_eq!(gate.logs_with(&["hunter2"]), [""; 0]);
+    }
+    assert_eq!(collector.connections(), 0);
+
+    let ignored = [
+        ("OTEL_TRACES_EXPORTER", "zipkin,otlp"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "0"),
+        ("OTEL_PROPAGATORS", "tracecontext,b3"),
+        ("OTEL_TRACES_SAMPLER", "xray"),
+        ("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "delta"),
+    ];
+    let gate = ignored.iter().fold(launch(), |launch, (name, value)| launch.env(name, value)).start().await;
+    assert_eq!(gate.get("shop.test", "/").await.status, 200);
+    received.span("GET").await;
+    for (name, _) in ignored {
+        gate.wait_log(&["ignoring a telemetry setting", name]).await;
+    }
+
+    let launch = Wakegate::interceptor().manifests(&manifests).env("OTEL_EXPORTER_OTLP_TRACES_ENABLED", "yes");
+    launch.start().await.wait_log(&["ignoring a telemetry setting", "TRACES_ENABLED"]).await;
+}
+
+#[tokio::test]
+async fn an_export_is_compressed_and_sent_again_after_a_503() {
+    for signal in ["TRACES", "METRICS"] {
+        let (received, manifests) = (Received::default(), Manifests::new([]));
+        let (taker, first) = (received.clone(), Arc::new(Mutex::new(Some(()))));
+        let collector = Pod::serve(move |request| {
+            let (taker, is_first) = (taker.clone(), first.lock().take().is_some());
+            async move { if is_first { respond(503, "") } else { taker.take(request).await } }
+        });
+        let gate = Wakegate::interceptor()
+            .manifests(&manifests)
+            .env(&format!("OTEL_{signal}_EXPORTER"), "otlp")
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}/base", collector.address()))
+            .env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
+            .start()
+            .await;
+        gate.get("a.test", "/").await;
+        // The only export is the one at the exit.
+        gate.terminate();
+        assert!(gate.exit().await.success());
+        assert_eq!(received.traces.lock().len() + received.metrics.lock().len(), 1, "{signal}");
+        assert_eq!(received.headers.lock()["content-encoding"], "gzip");
+    }
+}
+
+#[tokio::test]
+async fn both_signals_reach_a_grpc_collector_over_tls_and_many_routes_take_several_requests() {
+    for signal in ["TRACES", "METRICS"] {
+        let (received, authority, files) = (Received::default(), Authority::new("ca"), Manifests::new([]));
+        let (certificate, key) = authority.issue(&["127.0.0.1"]).write(files.path(), "collector");
+        let identity = Identity::from_pem(std::fs::read(certificate).unwrap(), std::fs::read(key).unwrap());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let server = Server::builder()
+            .tls_config(ServerTlsConfig::new().identity(identity))
+            .unwrap()
+            .add_service(TraceServiceServer::new(received.clone()).accept_compressed(Gzip))
+            .add_service(MetricsServiceServer::new(received.clone()).accept_compressed(Gzip));
+        tokio::spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
+        let routes = if signal == "METRICS" { 400 } else { 1 };
+        let manifests = Manifests::new((0..routes).map(|number| route(&format!("app{number}"))));
+        let gate = Wakegate::interceptor()
+            .manifests(&manifests)
+            .env(&format!("OTEL_{signal}_EXPORTER"), "otlp")
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("https://{address}"))
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", files.write("ca.pem", authority.pem()))
+            .env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
+            .env("OTEL_EXPORTER_OTLP_HEADERS", "tenant=a")
+            .start()
+            .await;
+        gate.get("a.test", "/").await;
+        gate.terminate();
+        assert!(gate.exit().await.success());
+        let headers = received.headers.lock().clone();
+        assert_eq!([&headers["tenant"], &headers["grpc-encoding"]], ["a", "gzip"], "{signal}");
+        if signal == "METRICS" {
+            assert!(received.metrics.lock().len() > 1);
+            for name in [
+                "interceptor.request.concurrency",
+                "wakegate.route_requests_per_second",
+                "wakegate.route_held_requests",
+            ] {
+                let points = received.metric(name).into_iter().map(|metric| match metric.data {
+                    Some(Data::Gauge(gauge)) => gauge.data_points.len(),
+                    other => panic!("{other:?}"),
+                });
+                assert_eq!(points.sum::<usize>(), routes, "{name}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_collector_that_refuses_connections_is_named_with_the_cause() {
+    let manifests = Manifests::new([]);
+    let gate = Wakegate::interceptor()
+        .manifests(&manifests)
+        .env("OTEL_TRACES_EXPORTER", "otlp")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", crate::support::pod_address()))
+        .env("OTEL_BSP_SCHEDULE_DELAY", "10")
+        .start()
         .await;
-    assert_eq!(refused.code, Some(1));
-    assert!(refused.stderr.contains("OTEL_EXPORTER_OTLP_HEADERS: expected") && !refused.stderr.contains("hunter2"));
+    gate.get("a.test", "/").await;
+    gate.wait_log(&["OTLP export is failing", "Connection refused"]).await;
 }
 
 #[tokio::test]

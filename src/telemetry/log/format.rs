@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 
 use jiff::Timestamp;
 use tracing::field::{Field, Visit};
-use tracing::{Event, Level};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format::Writer};
+use tracing_subscriber::registry::LookupSpan;
 
 /// Longer values are cut, so that one request cannot fill the log's queue.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -32,23 +34,28 @@ pub struct Format {
     pub time: TimeEncoding,
 }
 
-impl Format {
-    pub(super) fn line(self, event: &Event<'_>, now: Timestamp) -> String {
+impl<S, N> FormatEvent<S, N> for Format
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         let mut fields = Fields { encoder: self.encoder, message: String::new(), rest: String::with_capacity(256) };
         event.record(&mut fields);
         let Fields { message, rest, .. } = fields;
-        let (time, quote) = self.time(now);
+        let (time, quote) = self.time(Timestamp::now());
         let level = *event.metadata().level();
         match self.encoder {
-            Encoder::Console => format!("{time}\t{level}\t{}{rest}\n", escaped(&message)),
-            Encoder::Json => format!(
-                "{{\"ts\":{quote}{time}{quote},\"level\":\"{}\",\"msg\":{}{rest}}}\n",
-                lower_case(level),
-                quoted(&message),
-            ),
+            Encoder::Console => writeln!(out, "{time}\t{level}\t{}{rest}", escaped(&message)),
+            Encoder::Json => {
+                let (level, message) = (lower_case(level), quoted(&message));
+                writeln!(out, r#"{{"ts":{quote}{time}{quote},"level":"{level}","msg":{message}{rest}}}"#)
+            }
         }
     }
+}
 
+impl Format {
     /// The time, and the quote that JSON needs around it.
     fn time(self, now: Timestamp) -> (String, &'static str) {
         let micros = now.as_microsecond();

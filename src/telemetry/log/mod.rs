@@ -8,8 +8,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 pub use causes::{causes, clipped_causes};
 pub use format::{Encoder, Format, TimeEncoding, escaped};
@@ -70,10 +71,16 @@ impl Verbosity {
     }
 }
 
+/// Spans are never enabled, so the subscriber stores nothing.
+fn is_enabled(metadata: &Metadata<'_>) -> bool {
+    !metadata.is_span() && Verbosity::needed_for(metadata).is_some_and(|needed| needed as u8 <= VERBOSITY.load(Relaxed))
+}
+
 /// Starts logging. Only the first call in a process has any effect.
 pub fn init(format: Format, verbosity: Verbosity) -> std::io::Result<()> {
     let queue = QUEUE.get_or_init(Queue::new);
-    if tracing::subscriber::set_global_default(Logger { format, queue }).is_ok() {
+    let lines = tracing_subscriber::fmt::layer().event_format(format).with_writer(move || queue);
+    if tracing_subscriber::registry().with(lines).with(filter_fn(is_enabled)).try_init().is_ok() {
         set_verbosity(verbosity);
         std::thread::Builder::new().name("log".into()).spawn(|| queue.copy_to(std::io::stderr()))?;
     }
@@ -99,39 +106,5 @@ pub fn access_enabled() -> bool {
 
 /// Waits, for a bounded time, until every queued line is written. False if stderr is blocked.
 pub fn flush() -> bool {
-    QUEUE.get().is_none_or(|queue| queue.flush(FLUSH_TIMEOUT))
-}
-
-/// Writes events and ignores spans, so it needs no span store.
-struct Logger {
-    format: Format,
-    queue: &'static Queue,
-}
-
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        !metadata.is_span()
-            && Verbosity::needed_for(metadata).is_some_and(|needed| needed as u8 <= VERBOSITY.load(Relaxed))
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        let debug = VERBOSITY.load(Relaxed) >= Verbosity::Debug as u8;
-        Some(if debug { LevelFilter::DEBUG } else { LevelFilter::INFO })
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        self.queue.push(&self.format.line(event, jiff::Timestamp::now()));
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
+    QUEUE.get().is_none_or(|queue| queue.wait_until_written(FLUSH_TIMEOUT))
 }

@@ -1,4 +1,4 @@
-//! A bounded buffer between those who log and a stderr that may block.
+//! A buffer between the threads that log and a stderr that may block. Its bound is in bytes, not in lines.
 
 use std::io::Write;
 use std::time::Duration;
@@ -40,16 +40,6 @@ impl Queue {
         }
     }
 
-    pub fn push(&self, line: &str) {
-        let mut state = self.state.lock();
-        if state.lines.len() + line.len() > CAPACITY {
-            self.dropped.inc();
-            return;
-        }
-        state.lines.extend_from_slice(line.as_bytes());
-        self.filled.notify_one();
-    }
-
     /// Writes lines as they come, for ever.
     pub fn copy_to(&self, mut output: impl Write) {
         let mut batch = Vec::new();
@@ -73,8 +63,26 @@ impl Queue {
     }
 
     /// Waits until nothing is queued, and says whether that happened in time.
-    pub fn flush(&self, timeout: Duration) -> bool {
+    pub fn wait_until_written(&self, timeout: Duration) -> bool {
         let busy = |state: &mut State| state.writing || !state.lines.is_empty();
         !self.written.wait_while_for(&mut self.state.lock(), busy, timeout).timed_out()
+    }
+}
+
+/// The subscriber writes each line in one call, so a line is queued or dropped whole. This never waits for stderr.
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        let mut state = self.state.lock();
+        if state.lines.len() + line.len() > CAPACITY {
+            self.dropped.inc();
+        } else {
+            state.lines.extend_from_slice(line);
+            self.filled.notify_one();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }

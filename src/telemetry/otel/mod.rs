@@ -1,23 +1,23 @@
 //! OpenTelemetry export. It runs on threads of its own, which exist only while it is on.
 
+mod batch;
 mod collector;
+mod identity;
 mod metrics;
 mod spans;
-mod transcode;
+mod transport;
 
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider as _;
-use opentelemetry::{InstrumentationScope, Key, KeyValue};
-use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
 use super::trace::Tracer;
-pub use collector::{Collector, CollectorOptions, Protocol, Signal};
+use collector::FLUSH_TIMEOUT;
+pub use collector::{Collector, CollectorOptions, Protocol};
+use identity::{resource, scope};
 pub use metrics::MoreMetrics;
-
-/// How long the end of the process waits for each last export.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+pub use transport::TlsOptions;
 
 /// What is exported, and where to.
 pub struct Options {
@@ -42,19 +42,24 @@ pub struct Exporters {
 }
 
 /// Starts what `options` turns on. The process-wide metrics are exported, and after them `more`.
-pub fn start(options: Options, more: Option<MoreMetrics>) -> std::io::Result<Exporters> {
+pub fn start(options: Options, more: Option<MoreMetrics>) -> Exporters {
     let resource = || resource(options.service_name);
-    let traces = options.traces.map(|destination| {
-        SdkTracerProvider::builder()
-            .with_resource(resource())
-            .with_batch_exporter(spans::Exporter::new(destination))
-            .build()
+    let provider = || SdkTracerProvider::builder().with_resource(resource());
+    let traces = options.traces.and_then(|destination| match destination {
+        Traces::Console => Some(provider().with_batch_exporter(spans::Console).build()),
+        Traces::Collector(collector) => {
+            Some(provider().with_batch_exporter(or_off("traces", spans::Otlp::new(*collector))?).build())
+        }
     });
-    let metrics = options
-        .metrics
-        .map(|collector| metrics::Exporter::start(collector, &resource(), options.metrics_interval, more))
-        .transpose()?;
-    Ok(Exporters { traces, _metrics: metrics })
+    let metrics = options.metrics.and_then(|collector| {
+        or_off("metrics", metrics::Exporter::start(collector, resource(), options.metrics_interval, more))
+    });
+    Exporters { traces, _metrics: metrics }
+}
+
+/// Telemetry that cannot start must not stop the process.
+fn or_off<T>(signal: &str, exporter: Result<T, impl std::fmt::Display>) -> Option<T> {
+    exporter.inspect_err(|error| tracing::error!(signal, %error, "OTLP export is off")).ok()
 }
 
 impl Exporters {
@@ -70,26 +75,4 @@ impl Drop for Exporters {
             tracing::warn!(%error, "the last spans were not exported");
         }
     }
-}
-
-fn scope() -> InstrumentationScope {
-    InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
-}
-
-/// What the standard variables say about this process, over our defaults.
-fn resource(service_name: &'static str) -> Resource {
-    let detected = Resource::builder().build();
-    let name = Key::from_static_str("service.name");
-    let chosen = detected.iter().filter(|(key, value)| {
-        // The SDK's own stand-in for a missing name.
-        **key != name || !value.as_str().starts_with("unknown_service")
-    });
-    // Replicas must differ in something, or their cumulative series overwrite each other.
-    let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| format!("{:016x}", fastrand::u64(..)));
-    Resource::builder_empty()
-        .with_service_name(service_name)
-        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
-        .with_attribute(KeyValue::new("service.instance.id", instance))
-        .with_attributes(chosen.map(|(key, value)| KeyValue::new(key.clone(), value.clone())))
-        .build()
 }

@@ -2,46 +2,65 @@
 
 use std::io::Write;
 
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
-use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
+use opentelemetry_otlp::{Compression, ExporterBuildError, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 
-use super::Traces;
+use super::collector::{Collector, CollectorOptions, Transport};
 
-pub struct Exporter {
-    destination: Traces,
-    resource: ResourceAttributesWithSchema,
+/// The OTLP exporter, run on the collector's runtime and with its failures logged and counted.
+pub struct Otlp {
+    exporter: opentelemetry_otlp::SpanExporter,
+    collector: Collector,
 }
 
-impl Exporter {
-    pub fn new(destination: Traces) -> Self {
-        Self { destination, resource: ResourceAttributesWithSchema::default() }
-    }
-}
-
-impl std::fmt::Debug for Exporter {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // The destination's headers are credentials.
-        out.debug_struct("Exporter").finish_non_exhaustive()
-    }
-}
-
-impl SpanExporter for Exporter {
-    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        let sent = match &self.destination {
-            Traces::Console => batch.iter().try_for_each(print).is_ok(),
-            Traces::Collector(collector) => collector.export(&ExportTraceServiceRequest {
-                resource_spans: group_spans_by_resource_and_scope(batch, &self.resource),
-            }),
+impl Otlp {
+    /// The exporter reads the variables for headers itself.
+    pub fn new(collector: Collector) -> Result<Self, ExporterBuildError> {
+        let CollectorOptions { ref endpoint, gzip, timeout, .. } = collector.options;
+        let builder = opentelemetry_otlp::SpanExporter::builder();
+        let exporter = match &collector.transport {
+            Transport::Http(http) => {
+                let builder =
+                    builder.with_http().with_http_client((**http).clone()).with_endpoint(endpoint.to_string());
+                let builder = builder.with_protocol(opentelemetry_otlp::Protocol::HttpBinary).with_timeout(timeout);
+                if gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()
+            }
+            Transport::Grpc(channel) => {
+                let builder = builder.with_tonic().with_channel(channel.clone()).with_timeout(timeout);
+                if gzip { builder.with_compression(Compression::Gzip) } else { builder }.build()
+            }
         };
+        Ok(Self { exporter: exporter?, collector })
+    }
+}
+
+impl std::fmt::Debug for Otlp {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The headers are credentials.
+        out.debug_struct("Otlp").finish_non_exhaustive()
+    }
+}
+
+impl SpanExporter for Otlp {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let sent = self.collector.run(async { Ok(self.exporter.export(batch).await?) });
         sent.then_some(()).ok_or_else(|| OTelSdkError::InternalFailure("the export failed".into()))
     }
 
     fn set_resource(&mut self, resource: &Resource) {
-        self.resource = resource.into();
+        self.exporter.set_resource(resource);
+    }
+}
+
+/// Prints one JSON object for each span on stdout.
+#[derive(Debug)]
+pub struct Console;
+
+impl SpanExporter for Console {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        batch.iter().try_for_each(print).map_err(|error| OTelSdkError::InternalFailure(error.to_string()))
     }
 }
 

@@ -1,10 +1,12 @@
-//! The metrics that belong to the whole process, as Prometheus text.
+//! The metrics that belong to the whole process.
 
-use std::fmt::Write;
 use std::fs;
 
 use prometheus::core::Collector;
+use prometheus::proto::{Histogram, MetricType};
 use rustix::process::{Resource, getrlimit};
+
+use super::{Kind, Sink, Value};
 
 /// The unit of times in `/proc`, which Linux fixes whatever the kernel's own tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -16,25 +18,41 @@ pub fn register<C: Collector + Clone + 'static>(collector: prometheus::Result<C>
     collector
 }
 
-/// The default registry, the build's version, and the standard `process_*` families.
-pub fn process_wide() -> String {
-    let mut text = String::new();
-    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&prometheus::gather(), &mut text) {
-        tracing::warn!(%error, "cannot encode metrics");
+/// Writes the default registry, the build's version, and the standard `process_*` families.
+pub fn write_process_wide(sink: &mut dyn Sink) {
+    for family in prometheus::gather() {
+        let kind = match family.get_field_type() {
+            MetricType::COUNTER => Kind::Counter,
+            MetricType::HISTOGRAM => Kind::Histogram,
+            _ => Kind::Gauge,
+        };
+        sink.family(family.name(), kind, family.help());
+        for metric in family.get_metric() {
+            let labels: Vec<_> = metric.get_label().iter().map(|label| (label.name(), label.value())).collect();
+            match kind {
+                Kind::Counter => sink.series(&labels, Value::Number(metric.get_counter().get_value())),
+                Kind::Gauge => sink.series(&labels, Value::Number(metric.get_gauge().get_value())),
+                Kind::Histogram => write_histogram(sink, &labels, metric.get_histogram()),
+            }
+        }
     }
-    text.push_str(concat!(
-        "# HELP wakegate_build_info The running version.\n",
-        "# TYPE wakegate_build_info gauge\n",
-        "wakegate_build_info{version=\"",
-        env!("CARGO_PKG_VERSION"),
-        "\"} 1\n"
-    ));
-    write_process(&mut text);
-    text
+    sink.family("wakegate_build_info", Kind::Gauge, "The running version.");
+    sink.series(&[("version", env!("CARGO_PKG_VERSION"))], Value::Number(1.0));
+    write_process(sink);
+}
+
+fn write_histogram(sink: &mut dyn Sink, labels: &[(&str, &str)], histogram: &Histogram) {
+    let (bounds, mut counts): (Vec<_>, Vec<_>) =
+        histogram.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count())).unzip();
+    counts.push(histogram.get_sample_count());
+    for index in (1..counts.len()).rev() {
+        counts[index] = counts[index].saturating_sub(counts[index - 1]);
+    }
+    sink.series(labels, Value::Histogram { bounds: &bounds, counts: &counts, sum: histogram.get_sample_sum() });
 }
 
 /// Writes what `/proc` tells; a family that it lacks is left out.
-fn write_process(text: &mut String) {
+fn write_process(sink: &mut dyn Sink) {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (stat, status) = (read("/proc/self/stat"), read("/proc/self/status"));
     // Numbered as in proc(5). The second field is the command's name, which may hold anything.
@@ -56,8 +74,9 @@ fn write_process(text: &mut String) {
         ("max_fds", "The limit on open file descriptors.", max_files),
     ] {
         let Some(value) = value else { continue };
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(text, "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}");
+        let kind = if name.ends_with("_total") { Kind::Counter } else { Kind::Gauge };
+        sink.family(&format!("process_{name}"), kind, help);
+        sink.series(&[], Value::Number(value));
     }
 }
 
