@@ -8,6 +8,7 @@ mod product {
     pub mod net;
     pub mod prefetch;
     pub mod routing;
+    pub mod telemetry;
     pub mod upstream;
 }
 
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use http::HeaderMap;
-use product::{counts, net, prefetch, routing, upstream};
+use product::{counts, net, prefetch, routing, telemetry, upstream};
 use routing::{HostPattern, PathPattern, Route, RouteId, RouteKind, Rule, Table};
 
 fn host(index: usize) -> String {

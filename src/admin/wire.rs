@@ -43,6 +43,7 @@ pub enum Line {
 /// One route's counts on one interceptor. Zero, false and empty are left out.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Report {
     pub key: Arc<str>,
     /// Exactly how many requests are in flight, held ones included.

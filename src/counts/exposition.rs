@@ -21,7 +21,7 @@ const FAMILIES: [Family; 7] = [
         help: "Requests that have ended.",
         write: |sink, counts| {
             each_request_series(counts, |labels, durations| {
-                sink.series(labels, Value::Number(durations.count() as f64))
+                sink.series(labels, Value::Number(durations.count() as f64));
             });
         },
     },
