@@ -22,13 +22,13 @@ ORDER = [
     "admin",
     "source",
     "api",
-    "proxy",
+    "http",
     "routing",
+    "wake",
     "upstream",
-    "counts",
     "net",
     "telemetry",
-    "prefetch",
+    "clock",
 ]
 
 #: A path from the crate's root, such as ("net", "tls", "Acceptor").

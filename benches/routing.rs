@@ -4,12 +4,12 @@
 #[expect(unused, reason = "only the table is measured")]
 #[path = "../src"]
 mod product {
-    pub mod counts;
+    pub mod clock;
     pub mod net;
-    pub mod prefetch;
     pub mod routing;
     pub mod telemetry;
     pub mod upstream;
+    pub mod wake;
 }
 
 use std::hint::black_box;
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use http::HeaderMap;
-use product::{counts, net, prefetch, routing, telemetry, upstream};
+use product::{clock, net, routing, telemetry, upstream, wake};
 use routing::{HostPattern, PathPattern, Route, RouteId, RouteKind, Rule, Table};
 
 fn host(index: usize) -> String {
@@ -26,7 +26,7 @@ fn host(index: usize) -> String {
 }
 
 fn routes(count: usize) -> Vec<Arc<Route>> {
-    let registry = counts::Registry::new(true);
+    let registry = wake::Registry::new(true);
     let route = |index| {
         let id = RouteId {
             namespace: "bench".into(),
@@ -44,7 +44,7 @@ fn routes(count: usize) -> Vec<Arc<Route>> {
 }
 
 fn build(routes: &[Arc<Route>]) -> Table {
-    Table::of(&routes.iter().collect::<Vec<_>>())
+    Table::of(routes)
 }
 
 fn main() {

@@ -6,6 +6,37 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: wakegate-interceptor
+  namespace: "wakegate"
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: interceptor
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: wakegate
+      app.kubernetes.io/instance: "wakegate"
+      app.kubernetes.io/component: interceptor
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 8080
+    - ports:
+        - port: 2223
+    - ports:
+        - port: 9090
+      from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: wakegate
+              app.kubernetes.io/instance: "wakegate"
+              app.kubernetes.io/component: scaler
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -9,9 +9,9 @@ use http::HeaderMap;
 use percent_encoding::percent_decode;
 
 use crate::api;
-use crate::counts::Registry;
 use crate::routing::{HostPattern, PathPattern, Route, RouteId, RouteKind, Rule, Table, normalize_host};
 use crate::source::Snapshot;
+use crate::wake::Registry;
 
 /// The input is a host in a request, a space, and a host in a rule.
 pub fn host(data: &[u8]) {
@@ -46,7 +46,7 @@ pub fn path(data: &[u8]) {
     let raw = String::from_utf8_lossy(data);
     let path = format!("/{raw}");
     let Ok(found) = TABLE.find("any.test", &path, &HeaderMap::new()) else {
-        assert!(path.contains(['%', '.']) || path.contains("//"), "a plain path was refused");
+        assert!(path.contains(['%', '.', ';', '\\']) || path.contains("//"), "a plain path was refused");
         return;
     };
     let chosen = found.map(|found| &*found.route.id.name);

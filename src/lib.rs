@@ -6,17 +6,17 @@ mod admin;
 mod api;
 mod app;
 mod cli;
-mod counts;
+mod clock;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod http;
 mod net;
 mod operator;
-mod prefetch;
-mod proxy;
 mod routing;
 mod scaler;
 mod source;
 mod telemetry;
 mod upstream;
+mod wake;
 
 pub use cli::run;

@@ -146,7 +146,7 @@ ingress:
 
 # Close the interceptor's admin port, which lists every route, to all but the scaler.
 networkPolicy:
-  enabled: false
+  enabled: true
   # Further NetworkPolicy peers that may reach it.
   adminFrom: []
   # Peers that may reach its metrics port. Empty means anyone.

@@ -9,17 +9,19 @@ use super::reply::{self, Reply};
 use super::status::Status;
 use super::stream::Feed;
 use super::{metrics, queue, wire};
-use crate::counts::Registry;
+use crate::wake::Registry;
 
 pub struct Admin {
     pub probes: Probes,
     pub counts: Arc<Registry>,
     pub feed: Feed,
     pub status: Status,
+    /// The status page answers anyone, and not only on loopback.
+    pub is_status_public: bool,
 }
 
 impl Admin {
-    pub async fn answer(self: Arc<Self>, target: Uri) -> Reply {
+    pub async fn answer(self: Arc<Self>, target: Uri, is_loopback: bool) -> Reply {
         let verbose = || parameters(&target).any(|(name, _)| name == "verbose");
         match target.path() {
             "/livez" => Probes::live(),
@@ -29,6 +31,10 @@ impl Admin {
             "/queue" => queue::reply(&self.counts),
             "/queue/stream" => self.feed.respond(),
             "/metrics" => metrics::with_routes(&self.counts),
+            "/" | "/status" | "/status.json" if !is_loopback && !self.is_status_public => reply::text(
+                StatusCode::FORBIDDEN,
+                "the status page answers only on loopback: use kubectl port-forward, or set WAKEGATE_PUBLIC_STATUS_PAGE\n",
+            ),
             "/" | "/status" => Status::page(),
             "/status.json" => self.status.json(&self.probes, parameters(&target).collect()).await,
             _ => reply::not_found(),

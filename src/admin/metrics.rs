@@ -7,8 +7,8 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use super::reply::{self, Reply};
-use crate::counts::Registry;
 use crate::telemetry::metrics::{Text, write_process_wide};
+use crate::wake::Registry;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A large scrape rests between chunks, or it would take the workers' core or their CPU quota all at once.

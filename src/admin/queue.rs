@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::reply::{self, Reply};
-use crate::counts::{Moment, Registry};
+use crate::clock::Moment;
+use crate::wake::Registry;
 
 /// Scalers up to 0.13 read `RPS`, and later ones `RequestCount`.
 #[derive(Serialize)]

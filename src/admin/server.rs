@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, ready};
-use http::header::ALLOW;
+use http::header::{ALLOW, VIA};
 use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -25,13 +25,28 @@ const MAX_BUFFER_BYTES: usize = 32 << 10;
 /// The pause after a failed accept, such as one for want of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
+/// A request's extension that says that both ends of its connection are loopback addresses. A mesh's sidecar
+/// connects from loopback too, but to the pod's own address.
+#[derive(Clone, Copy)]
+pub struct Loopback;
+
 /// Answers on `listener` for as long as the current runtime runs.
 pub fn serve<H, F>(listener: std::net::TcpListener, handler: H) -> std::io::Result<()>
 where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
-    accept(listener, move |stream| serve_connection(stream, handler.clone()))
+    accept(listener, move |stream| {
+        let ends = [stream.peer_addr(), stream.local_addr()];
+        let is_loopback = ends.iter().all(|end| end.as_ref().is_ok_and(|end| end.ip().to_canonical().is_loopback()));
+        let handler = handler.clone();
+        serve_connection(stream, move |mut request| {
+            if is_loopback {
+                request.extensions_mut().insert(Loopback);
+            }
+            handler(request)
+        })
+    })
 }
 
 /// Runs `serve` on each connection, and bounds their number.
@@ -74,6 +89,9 @@ where
 {
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let reply = match *request.method() {
+            _ if came_through_a_route(&request) => {
+                Either::Right(ready(reply::text(StatusCode::FORBIDDEN, "this port cannot be the backend of a route\n")))
+            }
             Method::GET | Method::HEAD => Either::Left(handler(request)),
             _ => Either::Right(ready(method_not_allowed())),
         };
@@ -87,6 +105,11 @@ where
     if let Err(error) = served.await {
         tracing::debug!(%error, "an admin connection ended early");
     }
+}
+
+/// An interceptor refuses to dial its own ports, but it cannot know those of the other replicas and roles.
+fn came_through_a_route(request: &Request<Incoming>) -> bool {
+    request.headers().get_all(VIA).iter().any(|hops| hops.as_bytes().windows(10).any(|name| name == b" wakegate-"))
 }
 
 fn method_not_allowed() -> Reply {

@@ -29,8 +29,9 @@ use super::{
     wire::{self, Line, Report},
 };
 use crate::{
-    counts::{Moment, QUIET, Registry, RouteCounts},
+    clock::Moment,
     routing::Table,
+    wake::{QUIET, Registry, RouteCounts},
 };
 
 /// How often routes that are in use are looked at. A wake does not wait for it.
@@ -321,7 +322,7 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::counts::{InFlight, Nap, WakeCause, WindowSpec};
+    use crate::wake::{InFlight, Wake, WakeCause, WindowSpec};
 
     fn request(counts: &Arc<RouteCounts>) -> InFlight {
         counts.begin(Moment::now(), true, || ([127, 0, 0, 1].into(), b""))
@@ -353,8 +354,7 @@ mod tests {
         }
 
         let _held = request(&routes[7]);
-        let cause = || WakeCause::of(&http::Request::new(()).into_parts().0);
-        routes[7].demand(Moment::now(), &Nap::default(), cause);
+        routes[7].join_wake(&Wake::new(Moment::now(), WakeCause::default()), Moment::now());
         let wake =
             Report { key: "a/7".into(), in_flight: 1, total: 1, added: 1, cold: true, wake: true, ..Report::default() };
         assert_eq!(chunk(&mut reply).now_or_never().unwrap(), [Line::Route(wake)]);

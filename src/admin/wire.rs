@@ -83,5 +83,5 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// Such a key is reported even while it has no counts: that is how the scaler, which reads no
 /// Ingresses, tells an idle Service from a misspelt one.
 pub fn is_service_key(key: &str) -> bool {
-    key.contains(crate::counts::SERVICE_MARK)
+    key.contains(crate::wake::SERVICE_MARK)
 }

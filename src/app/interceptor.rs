@@ -18,13 +18,15 @@ use crate::admin::probes::Probes;
 use crate::admin::status::Status;
 use crate::admin::stream::Feed;
 use crate::admin::{metrics, reply, server};
-use crate::counts::Registry;
+use crate::http::{self, Phase, Proxy};
+use crate::net::listen::Server;
+use crate::net::memory::{Capacity, Memory};
 use crate::net::tls::{self, Hosts, Tls};
-use crate::net::{self, Capacity, Client, Listener, Server};
-use crate::proxy::{self, Phase, Proxy};
 use crate::routing::Table;
 use crate::source::{Health, Key, Outputs};
 use crate::telemetry::{log, otel, trace::Tracer};
+use crate::upstream::Egress;
+use crate::wake::Registry;
 
 pub struct Options {
     pub selection: Selection,
@@ -45,6 +47,7 @@ pub struct Ports {
     pub proxy: u16,
     pub proxy_tls: Option<u16>,
     pub admin: u16,
+    pub is_status_public: bool,
     pub metrics: Option<u16>,
 }
 
@@ -75,9 +78,16 @@ struct Shared {
     table: Arc<ArcSwap<Table>>,
     hosts: Arc<ArcSwap<Hosts>>,
     counts: Arc<Registry>,
+    egress: Arc<Egress>,
     tls: Tls,
     health: Health,
     ready: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy)]
+struct Sizing {
+    workers: usize,
+    capacity: Capacity,
 }
 
 /// Serves until a signal has come and the traffic has drained.
@@ -92,6 +102,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         table: Arc::default(),
         hosts: Arc::default(),
         counts: Arc::new(Registry::new(options.activity_pulse)),
+        egress: Arc::new(Egress::new(options.selection.manifests.is_some())),
         tls: Tls::load(options.tls.clone())?,
         health: Health::default(),
         ready: Arc::default(),
@@ -99,13 +110,14 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     let sizing = size(&options);
     let exporters = otel::start(otel, Some(route_metrics(&shared.counts)));
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
-    let server = serve_traffic(&options.ports, &shared, sizing, Arc::clone(&proxy))?;
+    let server = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
     let feed = serve_admin(&options.ports, &shared)?;
 
     let (settings_sender, settings) = watch::channel(Data::new());
     let outputs = Outputs {
         table: shared.table,
         counts: shared.counts,
+        egress: shared.egress,
         tls: shared.hosts,
         settings: options.settings_config_map.map(|key| (key, settings_sender)),
     };
@@ -128,7 +140,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
 }
 
 /// Works out workers and limits from the container's, and logs what is in force.
-fn size(options: &Options) -> net::Options {
+fn size(options: &Options) -> Sizing {
     let Options { limits, settings, forwarding, .. } = options;
     let open_files = raise_open_file_limit().unwrap_or(u64::MAX);
     let memory_limit = limits.memory.map(|bytes| bytes as u64).or_else(cgroup::memory_limit);
@@ -151,7 +163,7 @@ fn size(options: &Options) -> net::Options {
         connect_timeout = ?settings.timeouts.connect,
         "starting"
     );
-    net::Options { workers, capacity, header_timeout: limits.header_timeout, idle_timeout: limits.idle_timeout }
+    Sizing { workers, capacity }
 }
 
 fn route_metrics(counts: &Arc<Registry>) -> otel::MoreMetrics {
@@ -159,10 +171,10 @@ fn route_metrics(counts: &Arc<Registry>) -> otel::MoreMetrics {
     Box::new(move || Box::new(counts.exposition()))
 }
 
-fn proxy_options(options: &Options, shared: &Shared, sizing: net::Options, tracer: Option<Tracer>) -> proxy::Options {
+fn proxy_options(options: &Options, shared: &Shared, sizing: Sizing, tracer: Option<Tracer>) -> http::Options {
     let Options { limits, forwarding, .. } = options;
     let (ready, health) = (Arc::clone(&shared.ready), shared.health.clone());
-    proxy::Options {
+    http::Options {
         table: Arc::clone(&shared.table),
         counts: Arc::clone(&shared.counts),
         phase: Box::new(move || match ready.load(Relaxed) {
@@ -172,6 +184,10 @@ fn proxy_options(options: &Options, shared: &Shared, sizing: net::Options, trace
         }),
         workers: sizing.workers,
         capacity: sizing.capacity,
+        egress: Arc::clone(&shared.egress),
+        header_timeout: limits.header_timeout,
+        idle_timeout: limits.idle_timeout,
+        is_edge: options.selection.ingress_class.is_some() || !forwarding.trusted_proxies.is_empty(),
         defaults: options.settings.timeouts,
         max_pending: limits.held_per_route,
         direct_pod_routing: forwarding.direct_pod_routing,
@@ -188,17 +204,27 @@ fn proxy_options(options: &Options, shared: &Shared, sizing: net::Options, trace
     }
 }
 
-fn serve_traffic(ports: &Ports, shared: &Shared, sizing: net::Options, proxy: Arc<Proxy>) -> Result<Server> {
-    let mut listeners = vec![Listener { socket: bind("proxy", ports.address, ports.proxy)?, tls: None }];
+fn serve_traffic(ports: &Ports, shared: &Shared, sizing: Sizing, proxy: &Arc<Proxy>) -> Result<Server> {
+    let mut listeners = vec![(bind("proxy", ports.address, ports.proxy)?, None)];
     if let Some(port) = ports.proxy_tls {
-        let tls = Some(shared.tls.acceptor(Arc::clone(&shared.hosts))?);
-        listeners.push(Listener { socket: bind("proxy-tls", ports.address, port)?, tls });
+        let tls = shared.tls.acceptor(Arc::clone(&shared.hosts))?;
+        listeners.push((bind("proxy-tls", ports.address, port)?, Some(tls)));
     }
-    Ok(Server::start(sizing, listeners, move |client: &Arc<Client>| proxy.service(client))?)
+    let mut server = Server::start(sizing.workers, sizing.capacity)?;
+    for (listener, tls) in listeners {
+        let (proxy, cost) = (Arc::clone(proxy), Memory::CONNECTION + if tls.is_some() { Memory::TLS } else { 0 });
+        server.listen(listener, cost, move |accepted| Arc::clone(&proxy).serve(accepted, tls.clone()))?;
+    }
+    Ok(server)
 }
 
 /// Opens the admin and metrics ports, and returns the feed that scalers read there.
 fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
+    let bind = |name, address, port| -> Result<_> {
+        let listener = bind(name, address, port)?;
+        shared.egress.protect(listener.local_addr()?);
+        Ok(listener)
+    };
     if let Some(port) = ports.metrics {
         let counts = Arc::clone(&shared.counts);
         server::serve(bind("metrics", ports.address, port)?, move |request| {
@@ -212,9 +238,12 @@ fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
         counts: Arc::clone(&shared.counts),
         feed: feed.clone(),
         status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
+        is_status_public: ports.is_status_public,
     });
     let listener = bind("admin", ports.address, ports.admin)?;
-    server::serve(listener, move |request| Arc::clone(&admin).answer(request.uri().clone()))?;
+    server::serve(listener, move |request| {
+        Arc::clone(&admin).answer(request.uri().clone(), request.extensions().get::<server::Loopback>().is_some())
+    })?;
     Ok(feed)
 }
 

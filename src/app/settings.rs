@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::proxy::{Defaults, Proxy};
+use crate::http::{Defaults, Proxy};
 use crate::telemetry::log::{self, Verbosity};
 
 /// A ConfigMap's `data`.

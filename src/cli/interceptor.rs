@@ -9,7 +9,7 @@ use super::tls::TlsArgs;
 use super::values::{self, List};
 use crate::app::settings::Settings;
 use crate::app::{self, interceptor};
-use crate::proxy::Defaults;
+use crate::http::Defaults;
 use crate::source::Key;
 use crate::telemetry::log::Encoder;
 
@@ -54,6 +54,9 @@ struct PortArgs {
     /// The port for probes, counts and the status page
     #[arg(long, env = "KEDA_HTTP_ADMIN_PORT", value_name = "PORT", default_value_t = 9090)]
     admin_port: u16,
+    /// Show the status page to anyone who can reach the admin port, and not only on loopback
+    #[arg(long, env = "WAKEGATE_PUBLIC_STATUS_PAGE")]
+    public_status_page: bool,
 }
 
 #[derive(clap::Args)]
@@ -105,7 +108,7 @@ struct ForwardingArgs {
     /// Report a concurrency of at least 1 for a second after a request, so that a poll cannot miss it
     #[arg(long, env = "WAKEGATE_ACTIVITY_PULSE", default_value_t = true)]
     activity_pulse: bool,
-    /// Address ranges whose X-Forwarded-For names the client, comma-separated [default: none]
+    /// Address ranges of proxies whose forwarding headers are believed, comma-separated [default: none]
     #[arg(long, env = "WAKEGATE_TRUSTED_PROXIES", value_name = "CIDRS")]
     #[arg(default_value = "", hide_default_value = true, value_parser = values::networks)]
     trusted_proxies: List<IpNet>,
@@ -178,6 +181,7 @@ pub fn run(args: Args) -> app::Result {
             proxy: ports.proxy_port,
             proxy_tls: tls.port(serves_ingress),
             admin: ports.admin_port,
+            is_status_public: ports.public_status_page,
             metrics: metrics.port(),
         },
         settings: Settings { verbosity: log.verbosity(), log_requests, timeouts: timeouts.defaults() },

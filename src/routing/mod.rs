@@ -2,12 +2,12 @@
 
 mod explain;
 mod host;
-mod hosts;
 mod path;
 mod policy;
 mod reply;
 mod route;
 mod rule;
+mod sharded;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -60,6 +60,19 @@ impl PathPattern {
         (!self.trimmed.is_empty()).then(|| self.trimmed.split('/')).into_iter().flatten().map(str::as_bytes)
     }
 
+    pub(super) fn depth(&self) -> usize {
+        self.segments().count()
+    }
+
+    /// Matches as Express and IIS do, to which neither letter case nor a trailing slash matters.
+    pub(super) fn matches_loosely(&self, path: &[u8]) -> bool {
+        let path = path.strip_prefix(b"/").unwrap_or(path);
+        path.split_at_checked(self.trimmed.len()).is_some_and(|(start, rest)| {
+            let is_below = rest.starts_with(b"/") && (rest.len() == 1 || self.kind == PathKind::Prefix);
+            start.eq_ignore_ascii_case(self.trimmed.as_bytes()) && (rest.is_empty() || is_below)
+        })
+    }
+
     /// `path` is decoded, as in [`super::Match::path`].
     pub fn matches(&self, path: &[u8]) -> bool {
         let path = path.strip_prefix(b"/").unwrap_or(path);
@@ -91,16 +104,42 @@ impl fmt::Display for PathPattern {
 /// The percent-decoded path, and the other readings of it that backends are known to take.
 pub(super) fn readings(path: &str) -> (Cow<'_, [u8]>, impl Iterator<Item = Vec<u8>>) {
     let raw = path.as_bytes();
-    let is_plain = !raw.contains(&b'%') && !raw.windows(2).any(|pair| pair == b"//" || pair == b"/.");
+    let is_plain = !raw.iter().any(|byte| matches!(byte, b'%' | b';' | b'\\'))
+        && !raw.windows(2).any(|pair| pair == b"//" || pair == b"/.");
     let decoded = if is_plain { raw.into() } else { Cow::from(percent_decode(raw)) };
-    let is_disputed = !is_plain && {
-        let slashes = |path: &[u8]| path.split(|&byte| byte == b'/').count();
-        slashes(raw) != slashes(&decoded)
-            || decoded.windows(2).any(|pair| pair == b"//")
-            || decoded.split(|&byte| byte == b'/').any(|segment| segment == b"." || segment == b"..")
+    let spellings = if is_plain { Vec::new() } else { spellings(path) };
+    let readings = spellings.into_iter().flat_map(|path| {
+        let ways = if is_disputed(&path) { 27 } else { 1 };
+        (0..ways).map(move |way| read(&path, STAGES[way % 3], STAGES[way / 3 % 3], DOTS[way / 9]))
+    });
+    (decoded, readings)
+}
+
+/// Whether servers can disagree about the path's slashes or dot segments.
+fn is_disputed(path: &str) -> bool {
+    let decoded = Cow::from(percent_decode(path.as_bytes()));
+    let slashes = |path: &[u8]| path.split(|&byte| byte == b'/').count();
+    slashes(path.as_bytes()) != slashes(&decoded)
+        || decoded.windows(2).any(|pair| pair == b"//")
+        || decoded.split(|&byte| byte == b'/').any(|segment| segment == b"." || segment == b"..")
+}
+
+/// The path, and what servers make of it before they look at its segments. Servlet containers drop the parameters
+/// that follow a semicolon, and IIS and Node's URL parser take a backslash for a slash. Some do so after decoding.
+fn spellings(path: &str) -> Vec<String> {
+    let without_parameters = |path: &str| {
+        path.split('/').map(|segment| segment.split(';').next().unwrap_or_default()).collect::<Vec<_>>().join("/")
     };
-    let count = if is_disputed { 27 } else { 0 };
-    (decoded, (0..count).map(move |way| read(path, STAGES[way % 3], STAGES[way / 3 % 3], DOTS[way / 9])))
+    let mut spellings = vec![
+        path.to_owned(),
+        without_parameters(path),
+        without_parameters(&path.replace("%3B", ";").replace("%3b", ";")),
+        path.replace('\\', "/"),
+        path.replace("%5C", "/").replace("%5c", "/").replace('\\', "/"),
+    ];
+    spellings.sort_unstable();
+    spellings.dedup();
+    spellings
 }
 
 /// When a step happens, relative to resolving dot segments.

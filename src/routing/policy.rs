@@ -58,6 +58,19 @@ impl Access {
         self.allow.as_deref().is_none_or(is_in) && !is_in(&self.deny)
     }
 
+    /// Whether it keeps some clients out, as opposed to only sending them to HTTPS.
+    pub fn is_restrictive(&self) -> bool {
+        let client_auth = self.tls.as_ref().and_then(|tls| tls.client_auth.as_ref());
+        self.closed || self.allow.is_some() || !self.deny.is_empty() || client_auth.is_some()
+    }
+
+    /// Whether a plain request for `path` is sent to HTTPS. An ACME challenge is not, because the certificate that
+    /// HTTPS needs is what it is about to obtain.
+    pub fn redirects(&self, path: &str) -> bool {
+        let is_token = |token: &str| token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        self.redirect_to_https && !path.strip_prefix("/.well-known/acme-challenge/").is_some_and(is_token)
+    }
+
     /// Removes the headers with which a client could pose as the holder of another certificate.
     pub fn remove_forged_headers(&self, headers: &mut HeaderMap) {
         if self.trusts_ssl_client_headers {

@@ -1,14 +1,11 @@
 //! A route, compiled: it already holds everything that its requests need.
 
 use std::fmt;
-use std::mem::offset_of;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Policy, Rule, StaticReply};
-use crate::counts::RouteCounts;
-use crate::prefetch::prefetch_shared;
-use crate::upstream::Backend;
+use super::{Access, Policy, Rule, StaticReply};
+use crate::wake::{App, RouteCounts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RouteKind {
@@ -41,13 +38,11 @@ impl fmt::Display for RouteId {
     }
 }
 
-/// In this order, so that what a request reads lies together, before `id`.
 #[derive(Debug)]
-#[repr(C)]
 pub struct Route {
     pub policy: Option<Arc<Policy>>,
     /// `None` for a route that cannot be used: it keeps its rules and answers 503.
-    pub target: Option<Arc<Backend>>,
+    pub target: Option<Arc<App>>,
     /// `None` when the route sets none.
     pub timeouts: Option<Box<Timeouts>>,
     pub cold_start: Option<Box<ColdStart>>,
@@ -65,7 +60,7 @@ impl Route {
         id: RouteId,
         created: i64,
         rules: impl Into<Arc<[Rule]>>,
-        target: Option<Arc<Backend>>,
+        target: Option<Arc<App>>,
         counts: Arc<RouteCounts>,
     ) -> Self {
         Self {
@@ -81,9 +76,9 @@ impl Route {
         }
     }
 
-    /// For a request.
-    pub fn prefetch(&self) {
-        prefetch_shared(self, 0..offset_of!(Self, id));
+    /// Whether some clients may not use it.
+    pub fn is_guarded(&self) -> bool {
+        self.policy.as_ref().and_then(|policy| policy.access.as_ref()).is_some_and(Access::is_restrictive)
     }
 }
 
@@ -101,7 +96,7 @@ pub struct Timeouts {
 
 #[derive(Debug, Default)]
 pub struct ColdStart {
-    pub fallback: Option<Arc<Backend>>,
+    pub fallback: Option<Arc<App>>,
     pub placeholder: Option<StaticReply>,
     /// `None` takes the process's default.
     pub max_pending: Option<u32>,

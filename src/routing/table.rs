@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use super::hosts::{ComingHost, Hosts};
 use super::path::readings;
+use super::sharded::Sharded;
 use super::trie::{Entry, Node};
 use super::{HeaderMatch, HostPattern, PathKind, PathPattern, Route, Rule};
 
 /// A persistent trie. A clone is cheap, and no edit of one table shows in another.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    exact: Hosts,
-    wildcards: Hosts,
+    exact: Sharded<Node>,
+    wildcards: Sharded<Node>,
     catch_all: Arc<Node>,
+    /// The routes that put access rules on only some paths, by the name of their Service.
+    guarded_paths: Sharded<Vec<Arc<Route>>>,
 }
 
 #[derive(Debug)]
@@ -32,26 +34,14 @@ pub struct Match<'t, 'p> {
 pub struct AmbiguousPath;
 
 impl Table {
-    /// The same as inserting each, and quicker.
-    pub fn of(routes: &[&Arc<Route>]) -> Self {
-        const LOOKAHEAD: usize = 4;
+    pub fn of<'r>(routes: impl IntoIterator<Item = &'r Arc<Route>>) -> Self {
         let mut table = Self::default();
-        // Most routes have one exact host of their own.
-        table.exact.resize(routes.len());
-        for (index, route) in routes.iter().enumerate() {
-            let coming = routes.get(index + LOOKAHEAD).into_iter().flat_map(|route| route.rules.iter());
-            for host in coming.flat_map(Rule::hosts) {
-                if let HostPattern::Exact(name) = host {
-                    table.exact.prefetch(name.as_bytes());
-                }
-            }
-            table.insert(route);
-        }
-        table.exact.trim();
+        routes.into_iter().for_each(|route| table.insert(route));
         table
     }
 
     pub fn insert(&mut self, route: &Arc<Route>) {
+        self.edit_guarded_paths(route, |routes| routes.push(Arc::clone(route)));
         for (index, rule) in route.rules.iter().enumerate() {
             for host in rule.hosts() {
                 self.edit(host, |root| {
@@ -65,6 +55,7 @@ impl Table {
 
     /// Removes the very `Arc` that was inserted.
     pub fn remove(&mut self, route: &Arc<Route>) {
+        self.edit_guarded_paths(route, |routes| routes.retain(|other| !Arc::ptr_eq(other, route)));
         for rule in route.rules.iter() {
             for host in rule.hosts() {
                 self.edit(host, |root| {
@@ -77,16 +68,42 @@ impl Table {
     }
 
     fn edit(&mut self, host: &HostPattern, edit: impl FnOnce(&mut Node)) {
-        match host {
-            HostPattern::Any => edit(Arc::make_mut(&mut self.catch_all)),
-            HostPattern::Exact(name) => self.exact.edit(name, edit),
-            HostPattern::Suffix(suffix) | HostPattern::OneLabel(suffix) => self.wildcards.edit(suffix, edit),
+        let (hosts, name) = match host {
+            HostPattern::Any => return edit(Arc::make_mut(&mut self.catch_all)),
+            HostPattern::Exact(name) => (&mut self.exact, name),
+            HostPattern::Suffix(suffix) | HostPattern::OneLabel(suffix) => (&mut self.wildcards, suffix),
+        };
+        hosts.edit(name, |root| {
+            edit(root);
+            !root.is_empty()
+        });
+    }
+
+    fn edit_guarded_paths(&mut self, route: &Route, edit: impl FnOnce(&mut Vec<Arc<Route>>)) {
+        let has_paths = || route.rules.iter().flat_map(Rule::paths).any(|path| path.depth() > 0);
+        if let Some(target) = route.target.as_ref().filter(|_| route.is_guarded() && has_paths()) {
+            self.guarded_paths.edit(target.name(), |routes| {
+                edit(routes);
+                !routes.is_empty()
+            });
         }
     }
 
-    /// Makes a coming [`Self::find`] quicker, if the host is spelled as it will be there.
-    pub fn prefetch_host<'h>(&self, host: impl FnOnce() -> Option<&'h [u8]>) -> Option<ComingHost<'_>> {
-        if self.exact.stays_in_cache() { None } else { self.exact.prefetch(host()?) }
+    /// Whether an app that ignores letter case would take the path for one that a more specific route guards.
+    fn evades_guard(&self, entry: &Entry, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
+        let Some(guarded) = entry.route.target.as_ref().and_then(|target| self.guarded_paths.get(target.name())) else {
+            return false;
+        };
+        let depth = entry.rule().paths().iter().filter(|own| own.matches(path)).map(PathPattern::depth).max();
+        let others = guarded.iter().filter(|other| !Arc::ptr_eq(other, &entry.route));
+        others.flat_map(|other| other.rules.iter()).any(|rule| {
+            let is_evaded = |pattern: &PathPattern| {
+                Some(pattern.depth()) > depth && pattern.matches_loosely(path) && !pattern.matches(path)
+            };
+            rule.paths().iter().any(is_evaded)
+                && rule.hosts().iter().any(|pattern| pattern.matches(host))
+                && rule.headers().iter().all(|header| header.matches(headers))
+        })
     }
 
     /// `host` is normalized; `path` is as the client sent it, without the query.
@@ -99,12 +116,16 @@ impl Table {
         let select = |path: &[u8]| {
             let entry =
                 self.search(host, path, |entry| !entry.has_headers || missing_header(entry, headers).is_none())?;
-            entry.prefetch();
             let mut statics = entry.route.static_routes.iter();
             Some((entry, statics.position(|one| one.rules.iter().any(|rule| rule.matches(host, path, headers)))))
         };
         let (path, other_readings) = readings(path);
         let selected = select(&path);
+        let evades_guard =
+            |path: &[u8]| selected.is_some_and(|(entry, _)| self.evades_guard(entry, host, path, headers));
+        if evades_guard(&path) {
+            return Err(AmbiguousPath);
+        }
         for other in other_readings {
             let agrees = match (selected, select(&other)) {
                 (None, None) => true,
@@ -116,7 +137,7 @@ impl Table {
                 }
                 _ => false,
             };
-            if !agrees {
+            if !agrees || evades_guard(&other) {
                 return Err(AmbiguousPath);
             }
         }
@@ -195,7 +216,7 @@ impl Table {
     /// Every route that has a rule, sorted by id.
     pub fn routes(&self) -> Vec<Arc<Route>> {
         let mut routes = Vec::new();
-        for root in self.exact.nodes().chain(self.wildcards.nodes()).chain([&*self.catch_all]) {
+        for root in self.exact.values().chain(self.wildcards.values()).chain([&*self.catch_all]) {
             root.visit(&mut |entry| routes.push(Arc::clone(&entry.route)));
         }
         routes.sort_unstable_by(|a, b| {

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::table::AmbiguousPath;
 use super::*;
-use crate::counts::Registry;
+use crate::wake::Registry;
 
 /// A rule as a manifest spells it: hosts, path prefixes, headers.
 type PlainRule = (Vec<&'static str>, Vec<&'static str>, Vec<(&'static str, Option<&'static str>)>);

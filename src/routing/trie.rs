@@ -1,4 +1,4 @@
-//! The trie's nodes. Each map of them is shared between tables until an edit copies the way down to it.
+//! The nodes of a host's path trie. Tables share them, and an edit copies only the nodes on its way down.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -7,14 +7,11 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{HostPattern, PathKind, PathPattern, Route, Rule};
-use crate::counts::RouteCounts;
 
 /// One host and one path of one rule.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) route: Arc<Route>,
-    /// The route's, so that both can be fetched from memory at once.
-    counts: Arc<RouteCounts>,
     pub(super) rule: usize,
     pub(super) kind: PathKind,
     pub(super) one_label: bool,
@@ -26,17 +23,11 @@ impl Entry {
     pub(super) fn new(route: &Arc<Route>, rule: usize, host: &HostPattern, path: &PathPattern) -> Self {
         Self {
             route: Arc::clone(route),
-            counts: Arc::clone(&route.counts),
             rule,
             kind: path.kind(),
             one_label: matches!(host, HostPattern::OneLabel(_)),
             has_headers: !route.rules[rule].headers().is_empty(),
         }
-    }
-
-    pub(super) fn prefetch(&self) {
-        self.route.prefetch();
-        self.counts.prefetch_for_begin();
     }
 
     pub(super) fn rule(&self) -> &Rule {
@@ -63,7 +54,7 @@ impl Entry {
     }
 }
 
-/// One path segment. It lies in its map and holds its first entry, as with many routes each pointer is a cache miss.
+/// One path segment.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Node {
     /// In order of precedence.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tonic::Status;
 
 use crate::{
-    counts::WindowSpec,
     source::{Kind, Scaling},
+    wake::WindowSpec,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -86,7 +86,7 @@ impl<'a> Trigger<'a> {
         match self.subject {
             Subject::Route(_) => format!("{}/{}", self.namespace, self.name),
             Subject::Fleet(_) => FLEET.into(),
-            Subject::Service(_) => crate::counts::service_key(self.namespace, self.name),
+            Subject::Service(_) => crate::wake::service_key(self.namespace, self.name),
         }
     }
 

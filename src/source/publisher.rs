@@ -6,21 +6,24 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use super::compile::Compiler;
+use super::compile::{Compiler, Guards};
 use super::feed::Feed;
 use super::key::{Id, Key, Kind};
+use super::maps::Set;
 use super::model::{Object, Purpose};
 use super::problem::{Class, Problem};
 use super::store::Changes;
 use super::subscription::{BACKENDS, Need, Scope, Subscription};
 use super::{Error, Health, Options, metrics};
-use crate::counts::Registry;
 use crate::net::tls::Hosts;
 use crate::routing::Table;
+use crate::upstream::Egress;
+use crate::wake::Registry;
 
 pub struct Outputs {
     pub table: Arc<ArcSwap<Table>>,
     pub counts: Arc<Registry>,
+    pub egress: Arc<Egress>,
     pub tls: Arc<ArcSwap<Hosts>>,
     /// A ConfigMap to follow, and where its data goes. The data is empty while it is missing.
     pub settings: Option<(Key, watch::Sender<BTreeMap<String, String>>)>,
@@ -29,6 +32,8 @@ pub struct Outputs {
 pub struct Publisher {
     feed: Feed,
     compiler: Compiler,
+    guards: Guards,
+    guarded_services: Set<Key>,
     outputs: Outputs,
     health: Health,
 }
@@ -46,7 +51,7 @@ impl Publisher {
         }
         let feed = Feed::start(options, Purpose::Routing, subscriptions, &health)?;
         let compiler = Compiler::new(Arc::clone(&outputs.counts), false);
-        Ok(Self { feed, compiler, outputs, health })
+        Ok(Self { feed, compiler, guards: Guards::default(), guarded_services: Set::default(), outputs, health })
     }
 
     /// Never ends.
@@ -59,6 +64,14 @@ impl Publisher {
 
     fn publish(&mut self, changes: &Changes) {
         let applied = self.compiler.apply(&self.feed.store, changes);
+        // Access rules come only from these kinds. Without any, a large table is spared the search.
+        let store = &self.feed.store;
+        if store.count(Kind::RoutePolicy) + store.count(Kind::Ingress) + self.guarded_services.len() > 0 {
+            if applied.table_changed {
+                self.guarded_services = self.compiler.guarded_services();
+            }
+            self.outputs.egress.guarded.store(Arc::new(self.guards.update(store, &self.guarded_services)));
+        }
         // Before the table, so that a new route never meets a handshake made without its settings.
         if let Some(hosts) = applied.hosts {
             self.outputs.tls.store(Arc::new(hosts));

@@ -7,7 +7,7 @@ use super::feed::{Feed, Seen};
 use super::model::Purpose;
 use super::subscription::{Need, Subscription};
 use super::{Availability, Diagnosis, Error, Health, Key, Kind, Options};
-use crate::counts::Registry;
+use crate::wake::Registry;
 
 pub struct Reviewer {
     feed: Feed,

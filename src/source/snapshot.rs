@@ -13,8 +13,8 @@ use super::model::{Decoder, Purpose};
 use super::store::{Changes, Store};
 use super::subscription::{BACKENDS, Subscription};
 use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
-use crate::counts::Registry;
 use crate::routing::{Route, Table};
+use crate::wake::Registry;
 
 pub struct Snapshot {
     compiler: Compiler,

@@ -12,8 +12,8 @@ use super::feed::{Event, Feed};
 use super::model::{Decoder, Metadata, Object, Purpose, Secret, Unusable, Update};
 use super::subscription::{Need, Subscription};
 use super::{Availability, Key, Kind, Options, Origin};
-use crate::counts::Registry;
 use crate::routing::Route;
+use crate::wake::Registry;
 
 struct Rig {
     feed: Feed,

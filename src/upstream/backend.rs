@@ -6,52 +6,21 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 
-use super::choice::Line;
 use super::peer::{Address, Peer};
-use crate::counts::{Moment, Nap};
+use super::vacancy::{Vacancy, Watch};
+use super::{AppProtocol, Egress, Endpoints, Fault, Prohibited};
+use crate::clock::Moment;
 
 /// Retries on a status may add one request in five, after a burst of a hundred.
 const RETRY_COST: u32 = 5;
 const MOST_RETRY_CREDIT: u32 = 100 * RETRY_COST;
 
-/// What a Service port's `appProtocol` says that the backend speaks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum AppProtocol {
-    #[default]
-    Http,
-    /// `kubernetes.io/h2c`
-    H2c,
-    /// `https` or `kubernetes.io/wss`. Only Ingress mode goes by it; otherwise the listener decides on TLS.
-    Https,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceAddress {
-    /// `<service>.<namespace>`, or an ExternalName.
-    pub host: Arc<str>,
-    pub port: u16,
-}
-
-/// What the cluster says about a backend.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Endpoints {
-    /// How many endpoints are ready, whether or not their slice has this port. 1 for an ExternalName.
-    pub ready: usize,
-    /// The ready pods that have this port. While empty, requests go through `service`.
-    pub pods: Vec<SocketAddr>,
-    /// `None` when the port's number is unknown: the Service lacks its name, or is missing.
-    pub service: Option<ServiceAddress>,
-    /// The Service exists and has no port of this name, which answers 500.
-    pub port_missing: bool,
-    pub protocol: AppProtocol,
-}
-
 /// The part of [`Endpoints`] that every request needs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Outline {
-    pub is_ready: bool,
-    pub port_missing: bool,
+    pub fault: Option<Fault>,
     pub protocol: AppProtocol,
+    pub is_foreign: bool,
 }
 
 #[derive(Debug, Default)]
@@ -62,18 +31,15 @@ pub(super) struct State {
     /// Pods that left with requests in flight. If one comes back, those still count towards its limit.
     departed: Box<[Weak<Peer>]>,
     pub(super) service: Option<Arc<Peer>>,
-    pub(super) port_missing: bool,
-    pub(super) protocol: AppProtocol,
-    /// The present stretch without a ready pod, or the last one.
-    pub(super) nap: Nap,
+    outline: Outline,
 }
 
-/// Shared by the routes that name it, and kept across their edits, so waiters and connections survive.
 #[derive(Debug)]
 pub struct Backend {
     name: Arc<str>,
+    namespace_length: usize,
     pub(super) state: ArcSwap<State>,
-    pub(super) line: Arc<Line>,
+    vacancy: Arc<Vacancy>,
     /// Retries that may still be made, in fifths.
     retry_credit: AtomicU32,
 }
@@ -84,7 +50,8 @@ impl Backend {
         Self {
             name: format!("{service}.{namespace}").into(),
             state: ArcSwap::default(),
-            line: Arc::default(),
+            namespace_length: namespace.len(),
+            vacancy: Arc::default(),
             retry_credit: AtomicU32::new(MOST_RETRY_CREDIT),
         }
     }
@@ -98,14 +65,40 @@ impl Backend {
         self.state.load().ready > 0
     }
 
-    pub fn outline(&self) -> Outline {
-        let state = self.state.load();
-        Outline { is_ready: state.ready > 0, port_missing: state.port_missing, protocol: state.protocol }
+    pub fn service(&self) -> &str {
+        &self.name[..self.name.len() - self.namespace_length - 1]
     }
 
-    /// The present stretch without a ready pod, or the last one.
-    pub fn nap(&self) -> Nap {
-        self.state.load().nap.clone()
+    pub fn namespace(&self) -> &str {
+        &self.name[self.name.len() - self.namespace_length..]
+    }
+
+    pub fn outline(&self) -> Outline {
+        self.state.load().outline
+    }
+
+    pub fn watch(&self) -> Watch {
+        self.vacancy.watch()
+    }
+
+    /// Resolves when some pod is ready.
+    pub async fn ready(&self) {
+        let watch = self.watch();
+        loop {
+            let changed = watch.changed();
+            if self.is_ready() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Checks every endpoint of a foreign backend. Through the Service's address, a request may reach any of them.
+    pub fn check_endpoints(&self, egress: &Egress) -> Result<(), Prohibited> {
+        self.state.load().pods.iter().filter_map(|peer| pod_address(peer)).try_for_each(|address| {
+            egress.check(address)?;
+            egress.check_guard(self.namespace(), address.ip())
+        })
     }
 
     pub fn earn_retry(&self) {
@@ -127,12 +120,13 @@ impl Backend {
                 Address::Service(address) => Some(address.clone()),
                 Address::Pod(_) => None,
             }),
-            port_missing: state.port_missing,
-            protocol: state.protocol,
+            fault: state.outline.fault,
+            protocol: state.outline.protocol,
+            is_foreign: state.outline.is_foreign,
         }
     }
 
-    /// Replaces the pods and wakes the waiters. Does nothing if nothing changed. One task calls this.
+    /// Replaces the pods and tells the line, unless nothing has changed. Only one task may call this.
     pub fn set(&self, mut endpoints: Endpoints) {
         endpoints.pods.sort_unstable();
         endpoints.pods.dedup();
@@ -147,32 +141,26 @@ impl Backend {
                     match old.departed.iter().filter_map(Weak::upgrade).find(|peer| pod_address(peer) == Some(address))
                     {
                         Some(returned) => returned.reinstate(now),
-                        None => Peer::new(Address::Pod(address), &self.line, now),
+                        None => Peer::new(Address::Pod(address), &self.vacancy, now),
                     }
                 }
             }
         });
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
-        let service = endpoints.service.map(|address| Peer::new(Address::Service(address), &self.line, now));
+        let service = endpoints.service.map(|address| Peer::new(Address::Service(address), &self.vacancy, now));
         let is_gone =
             |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
         let known = old.departed.iter().filter_map(Weak::upgrade).chain(old.pods.iter().cloned());
         let departed = known.filter(|peer| peer.in_flight() > 0 && is_gone(&peer)).map(|peer| Arc::downgrade(&peer));
-        let falls_asleep = old.ready > 0 && endpoints.ready == 0;
-        if endpoints.ready > 0 {
-            old.nap.end(now);
-        }
         self.state.store(Arc::new(State {
             ready: endpoints.ready,
             pods: pods.collect(),
             departed: departed.collect(),
             service,
-            port_missing: endpoints.port_missing,
-            protocol: endpoints.protocol,
-            nap: if falls_asleep { Nap::default() } else { old.nap.clone() },
+            outline: Outline { fault: endpoints.fault, protocol: endpoints.protocol, is_foreign: endpoints.is_foreign },
         }));
-        self.line.changed.notify_waiters();
+        self.vacancy.announce();
         for peer in old.pods.iter().filter(is_gone).chain(&old.service) {
             peer.retire();
         }

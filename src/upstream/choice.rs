@@ -1,17 +1,14 @@
-//! Which pod a request goes to, and the line that it stands in while none has room.
+//! Which pod a request goes to.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-
-use tokio::sync::{Mutex, Notify};
 
 use super::backend::{Backend, State};
 use super::peer::{Lease, Peer};
-use crate::counts::Moment;
+use crate::clock::Moment;
 
-/// How often the head of a line looks at whether the pace has made room.
-const PACE_STEP: Duration = Duration::from_millis(10);
+/// How often a line looks at whether the pace has made room.
+pub const PACE_STEP: Duration = Duration::from_millis(10);
 
 /// How a request may be placed.
 #[derive(Clone, Copy, Debug)]
@@ -21,39 +18,11 @@ pub struct Choice {
     pub per_pod: Option<u32>,
 }
 
-/// The requests that wait on one backend.
-#[derive(Debug, Default)]
-pub(super) struct Line {
-    /// The pods changed, or one has room.
-    pub(super) changed: Notify,
-    /// Fair locks, whose holder is the head of a line. Routes with a limit have their own line, so that
-    /// a full pod does not stop the routes that have none.
-    turnstiles: [Mutex<()>; 2],
-    waiting: [AtomicUsize; 2],
-}
-
-impl Line {
-    pub(super) fn note_room(&self) {
-        if self.waiting.iter().any(|waiting| waiting.load(SeqCst) > 0) {
-            self.changed.notify_waiters();
-        }
-    }
-}
-
-struct InLine<'a>(&'a AtomicUsize);
-
-impl Drop for InLine<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
-    }
-}
-
 impl Backend {
-    /// A place for a request that need not wait: some pod is ready, is not failing, and has room that
-    /// nobody is in line for.
+    /// A place on the less busy of two random pods that are not failing and have room.
     pub fn lease(&self, choice: Choice, now: Moment) -> Option<Lease> {
         let state = self.state.load();
-        if state.ready == 0 || (choice.per_pod.is_some() && self.line.waiting[1].load(SeqCst) > 0) {
+        if state.ready == 0 {
             return None;
         }
         let (peers, share) = state.peers(choice);
@@ -77,38 +46,13 @@ impl Backend {
             .or_else(|| self.state.load().peers(choice).0.iter().min_by_key(|peer| peer.since())?.lease(u32::MAX))
     }
 
-    /// Waits, first come first served, for a ready pod with room. A new pod takes a crowd at a rising pace.
-    pub async fn lease_in_turn(&self, choice: Choice) -> Lease {
-        let which = usize::from(choice.per_pod.is_some());
-        self.line.waiting[which].fetch_add(1, SeqCst);
-        let _in_line = InLine(&self.line.waiting[which]);
-        let _turn = self.line.turnstiles[which].lock().await;
-        // Boxed, as only the head of the line needs it.
-        Box::pin(async {
-            loop {
-                // Subscribe, then look, so that no change falls in between.
-                let changed = self.line.changed.notified();
-                match self.lease_paced(choice, Moment::now()) {
-                    Ok(lease) => return lease,
-                    Err(NoRoom::UntilChange) => changed.await,
-                    Err(NoRoom::AtThisPace) => drop(tokio::time::timeout(PACE_STEP, changed).await),
-                }
-            }
-        })
-        .await
-    }
-
-    /// For a request that has had its turn and was refused: it need not stand in line again.
-    pub fn lease_again(&self, choice: Choice, now: Moment) -> Option<Lease> {
-        self.lease_paced(choice, now).ok()
-    }
-
     /// Whether the last dial to some pod did not fail.
     pub fn is_reachable(&self, choice: Choice) -> bool {
         self.state.load().peers(choice).0.iter().any(|peer| !peer.is_failing())
     }
 
-    fn lease_paced(&self, choice: Choice, now: Moment) -> Result<Lease, NoRoom> {
+    /// A place for a request that has waited in line. A new pod takes such a crowd at a rising pace.
+    pub fn lease_paced(&self, choice: Choice, now: Moment) -> Result<Lease, NoRoom> {
         let state = self.state.load();
         if state.ready == 0 {
             return Err(NoRoom::UntilChange);
@@ -130,20 +74,11 @@ impl Backend {
             .and_then(|peer| peer.lease(limit))
             .ok_or(NoRoom::AtThisPace)
     }
-
-    /// Resolves when some pod is ready.
-    pub async fn ready(&self) {
-        loop {
-            let changed = self.line.changed.notified();
-            if self.is_ready() {
-                return;
-            }
-            changed.await;
-        }
-    }
 }
 
-enum NoRoom {
+/// When it is worth looking for a place again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoRoom {
     UntilChange,
     AtThisPace,
 }
@@ -158,7 +93,7 @@ impl Choice {
 impl State {
     /// Where requests can go, and how many pods stand behind each of those.
     fn peers(&self, choice: Choice) -> (&[Arc<Peer>], u32) {
-        if (choice.direct || choice.per_pod.is_some()) && !self.pods.is_empty() {
+        if (choice.direct || choice.per_pod.is_some() || self.service.is_none()) && !self.pods.is_empty() {
             (&self.pods, 1)
         } else {
             (self.service.as_slice(), u32::try_from(self.ready).unwrap_or(u32::MAX))
@@ -177,9 +112,6 @@ fn pace(age: Duration) -> u32 {
 #[cfg(test)]
 mod tests {
     use std::net::SocketAddr;
-    use std::pin::pin;
-
-    use futures_util::FutureExt;
 
     use super::*;
     use crate::upstream::Endpoints;
@@ -194,9 +126,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_crowd_is_paced_and_a_later_pod_shares_it() {
         let backend = Backend::new("a", "b");
-        assert!(backend.lease_in_turn(DIRECT).now_or_never().is_none());
+        assert!(backend.lease_paced(DIRECT, Moment::now()).is_err());
         backend.set(pods(1));
-        let admit = || std::iter::from_fn(|| backend.lease_in_turn(DIRECT).now_or_never()).collect::<Vec<_>>();
+        let admit = || std::iter::from_fn(|| backend.lease_paced(DIRECT, Moment::now()).ok()).collect::<Vec<_>>();
         let mut first = admit();
         assert_eq!(first.len(), 32);
         first.pop();
@@ -207,19 +139,6 @@ mod tests {
         assert!(second.len() == 32 && second.iter().all(|lease| !Arc::ptr_eq(&lease.peer, &first[0].peer)));
         tokio::time::advance(Duration::from_millis(100)).await;
         assert_eq!(admit().len(), 2 * 41);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_limit_is_kept_and_nobody_jumps_the_line() {
-        let (backend, limited) = (Backend::new("a", "b"), Choice { direct: false, per_pod: Some(1) });
-        backend.set(pods(1));
-        let lease = backend.lease(limited, Moment::now()).unwrap();
-        let (mut first, mut second) = (pin!(backend.lease_in_turn(limited)), pin!(backend.lease_in_turn(limited)));
-        assert!(first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none());
-        drop(lease);
-        assert!(backend.lease(limited, Moment::now()).is_none() && second.as_mut().now_or_never().is_none());
-        drop(first.await);
-        second.await;
     }
 
     #[test]

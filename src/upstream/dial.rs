@@ -1,66 +1,44 @@
-//! Opens a connection to a peer.
+//! Finds a request an HTTP connection to its peer: one that is open already, or a new one.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::connect::connect;
 use super::connection::Protocol;
-use super::peer::{Address, Lease};
-use super::resolve::resolve;
-use super::{Connection, Pool, http1, http2};
-use crate::counts::Moment;
-use crate::net::tls::{Alpn, BackendTls};
-use crate::net::{Socket, Stream};
+use super::transport::Security;
+use super::{Connection, DialError, Lease, Pinned, Pool, Transport, http1, http2};
+use crate::clock::Moment;
+use crate::net::io::{Socket, Stream};
+use crate::net::tls::Alpn;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How a request must travel.
-#[derive(Clone, Copy, Debug)]
-pub struct Transport<'a> {
-    /// The name to verify, and the route's own settings. `None` is plain.
-    pub tls: Option<(&'a str, Option<&'a BackendTls>)>,
-    /// `Either` needs TLS, whose handshake then decides.
-    pub versions: Alpn,
-}
-
-/// What a pooled connection must share with a request besides its peer, which fixes the name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Security {
-    Plain,
-    Tls,
-    CustomTls(u64),
-}
-
-impl Transport<'_> {
-    pub(super) fn security(&self) -> Security {
-        match self.tls {
-            None => Security::Plain,
-            Some((_, None)) => Security::Tls,
-            Some((_, Some(custom))) => Security::CustomTls(custom.id()),
-        }
+impl Pinned {
+    /// The client's own connection, if it has one to this backend. The lease then moves to that connection's pod.
+    pub fn reuse(&self, lease: &mut Lease, transport: &Transport<'_>) -> Option<Connection> {
+        Some(Connection { protocol: Protocol::Http1(self.take(lease, transport.security())?), is_reused: true })
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    /// Worth trying again, here or elsewhere.
-    #[error(transparent)]
-    Refused(#[from] io::Error),
-    /// The peer is no longer an endpoint.
-    #[error("the pod is gone")]
-    Gone,
-    #[error("TLS: {0}")]
-    Tls(io::Error),
-    #[error("HTTP/2: {0}")]
-    NotHttp2(h2::Error),
-}
-
 impl Pool {
+    /// A connection that is open already. For a request that cannot be sent twice, `must_be_open` spends a system
+    /// call on making sure that the backend has not just closed it.
+    pub fn reuse(&self, lease: &Lease, transport: &Transport<'_>, must_be_open: bool) -> Option<Connection> {
+        let (peer, security) = (&lease.peer, transport.security());
+        let stream = (transport.versions != Alpn::Http1).then(|| self.take_http2(peer, security)).flatten();
+        let protocol = match stream {
+            Some(stream) => Protocol::Http2(stream),
+            None if transport.versions == Alpn::Http2 => return None,
+            None => Protocol::Http1(self.take_http1(peer, security, must_be_open)?),
+        };
+        Some(Connection { protocol, is_reused: true })
+    }
+
     /// A new connection, or a stream on the HTTP/2 connection that another request has just made.
     pub async fn dial(
         self: &Arc<Self>,
@@ -72,7 +50,7 @@ impl Pool {
             return Err(DialError::Gone);
         }
         let (peer, began) = (&lease.peer, Moment::now());
-        let state = self.shelf(peer);
+        let state = self.idle_pool(peer);
         let mut _only_dialler = None;
         if transport.versions == Alpn::Http2 || (transport.versions == Alpn::Either && !state.chose_http1.load(Relaxed))
         {
@@ -85,17 +63,13 @@ impl Pool {
             _only_dialler =
                 Some(turn).filter(|_| transport.versions == Alpn::Http2 || !state.chose_http1.load(Relaxed));
         }
-        let socket = Socket::to_backend(connect(&peer.address, connect_timeout).await?)?;
+        let (tcp, remote) = connect(&peer.address, &self.options.egress, transport.chosen_by, connect_timeout).await?;
+        let (socket, remote, memory) = (Socket::to_backend(tcp)?, remote.ip(), self.options.memory);
         let protocol = match transport {
-            Transport { tls: None, versions: Alpn::Http1 } => Protocol::Http1(
-                http1::Connection::start(
-                    Stream::plain(socket, self.options.memory),
-                    Security::Plain,
-                    self.options.memory,
-                )
-                .await?,
+            Transport { tls: None, versions: Alpn::Http1, .. } => Protocol::Http1(
+                http1::Connection::start(Stream::plain(socket, memory), remote, Security::Plain, memory).await?,
             ),
-            _ => Box::pin(timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, lease, transport)))
+            _ => Box::pin(timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, remote, lease, transport)))
                 .await
                 .map_err(io::Error::from)??,
         };
@@ -106,6 +80,7 @@ impl Pool {
     async fn shake_hands(
         self: &Arc<Self>,
         socket: Socket,
+        remote: IpAddr,
         lease: &Lease,
         transport: &Transport<'_>,
     ) -> Result<Protocol, DialError> {
@@ -124,37 +99,17 @@ impl Pool {
                     })?;
                 let is_http2 = transport.versions == Alpn::Http2 || tls.get_ref().1.alpn_protocol() == Some(b"h2");
                 if transport.versions == Alpn::Either {
-                    self.shelf(&lease.peer).chose_http1.store(!is_http2, Relaxed);
+                    self.idle_pool(&lease.peer).chose_http1.store(!is_http2, Relaxed);
                 }
                 (Stream::tls(tls, memory), is_http2)
             }
         };
         if !is_http2 {
-            return Ok(Protocol::Http1(http1::Connection::start(stream, transport.security(), memory).await?));
+            return Ok(Protocol::Http1(http1::Connection::start(stream, remote, transport.security(), memory).await?));
         }
-        let mut connection = http2::Connection::start(stream, transport.security(), memory).await?;
+        let mut connection = http2::Connection::start(stream, remote, transport.security(), memory).await?;
         let stream = connection.stream().ok_or_else(|| io::Error::other("the backend allows no streams"))?;
         self.keep_http2(&lease.peer, connection);
         Ok(Protocol::Http2(stream))
-    }
-}
-
-async fn connect(address: &Address, limit: Duration) -> io::Result<TcpStream> {
-    let attempt = async |address: SocketAddr| match limit {
-        Duration::ZERO => TcpStream::connect(address).await,
-        limit => timeout(limit, TcpStream::connect(address)).await?,
-    };
-    match address {
-        Address::Pod(address) => attempt(*address).await,
-        Address::Service(service) => {
-            let mut result = Err(io::Error::other(format!("cannot resolve {}", service.host)));
-            for address in Box::pin(resolve(service)).await {
-                result = attempt(address).await;
-                if result.is_ok() {
-                    break;
-                }
-            }
-            result
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
@@ -16,28 +17,38 @@ use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 
-use super::connection::{HeaderDeadline, LazyTimer};
-use super::dial::Security;
 use super::driver::Driver;
 use super::request_body::ClientBodyError;
+use super::send::{HeaderDeadline, LazyTimer};
+use super::transport::Security;
 use super::{Failure, Outgoing, RequestBody};
-use crate::net::{MAX_HEAD_BYTES, Memory, PARSED_HEAD_FIELDS, Stream, WIDE_READ, Wire};
+use crate::net::head::{MAX_HEAD_BYTES, PARSED_HEAD_FIELDS};
+use crate::net::io::{SharedSocket, Stream, WIDE_READ};
+use crate::net::memory::Memory;
 
 /// Dropping it closes the connection, unless its response is complete and its upload is not.
 #[derive(Debug)]
 pub(super) struct Connection {
     sender: SendRequest<RequestBody>,
     driver: Driver,
-    wire: Weak<Wire>,
+    socket: Weak<SharedSocket>,
+    pub(super) remote: IpAddr,
     timer: LazyTimer,
     pub(super) security: Security,
     pub(super) idle_sweeps: u8,
 }
 
 impl Connection {
-    pub(super) async fn start(stream: Stream, security: Security, memory: Memory) -> io::Result<Box<Self>> {
-        let wire = Arc::downgrade(stream.wire());
+    pub(super) async fn start(
+        stream: Stream,
+        remote: IpAddr,
+        security: Security,
+        memory: Memory,
+    ) -> io::Result<Box<Self>> {
+        let socket = Arc::downgrade(stream.socket());
         let (sender, connection) = Builder::new()
+            // Go spells names this way, and some apps behind the add-on depend on it.
+            .title_case_headers(true)
             .max_headers(PARSED_HEAD_FIELDS)
             .max_header_size(MAX_HEAD_BYTES as usize)
             .max_buf_size(WIDE_READ)
@@ -46,7 +57,7 @@ impl Connection {
             .map_err(io::Error::other)?;
         let memory = memory.charge(Memory::BACKEND + if security == Security::Plain { 0 } else { Memory::TLS });
         let driver = Driver::new(connection.with_upgrades().map(|_| drop(memory)));
-        Ok(Box::new(Self { sender, driver, wire, timer: LazyTimer::default(), security, idle_sweeps: 0 }))
+        Ok(Box::new(Self { sender, driver, socket, remote, timer: LazyTimer::default(), security, idle_sweeps: 0 }))
     }
 
     /// Catches up on what happened while no request was using it.
@@ -72,31 +83,21 @@ impl Connection {
         self.driver.poll(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
     }
 
-    /// `None` under TLS.
-    pub(super) fn plain_wire(&self) -> Option<&Weak<Wire>> {
-        (self.security == Security::Plain).then_some(&self.wire)
-    }
-
     pub(super) fn is_silent(&self) -> bool {
-        self.wire.upgrade().is_some_and(|wire| wire.is_silent())
+        self.socket.upgrade().is_some_and(|socket| socket.is_silent())
     }
 
-    pub(super) fn is_wide(&self) -> bool {
-        self.wire.upgrade().is_some_and(|wire| wire.is_wide())
+    pub(super) fn has_large_buffers(&self) -> bool {
+        self.socket.upgrade().is_some_and(|socket| socket.has_large_buffers())
     }
 
     pub(super) async fn send(
         &mut self,
         request: Outgoing<'_>,
         deadline: HeaderDeadline,
-        on_news: impl Fn(),
     ) -> Result<Response<Incoming>, Failure> {
-        request.body.head_for(self.plain_wire());
         let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request.take())));
         let response = poll_fn(|cx| {
-            if self.driver.has_news() {
-                on_news();
-            }
             if let Poll::Ready(result) = self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
                 return Poll::Ready(result.map_err(failure));
             }
@@ -133,8 +134,7 @@ fn failure(mut error: TrySendError<Request<RequestBody>>) -> Failure {
             .is_some_and(|cause| cause.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<rustls::Error>))
     }) {
         Failure::Tls(error.into())
-    } else if let Some(mut request) = unsent {
-        request.body_mut().head_for(None);
+    } else if let Some(request) = unsent {
         Failure::Unsent(Box::new(request))
     } else if error.source().is_some_and(<dyn Error>::is::<ClientBodyError>) {
         Failure::ClientBody

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -16,10 +17,12 @@ use http::{Request, Response, Uri, Version};
 use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::{HeaderDeadline, LazyTimer};
-use super::dial::Security;
+use super::send::{HeaderDeadline, LazyTimer};
+use super::transport::Security;
 use super::{DialError, Failure, RequestBody};
-use crate::net::{self, MAX_HEAD_BYTES, Memory};
+use crate::net;
+use crate::net::head::MAX_HEAD_BYTES;
+use crate::net::memory::Memory;
 
 /// Streams on one connection, whatever the backend allows.
 const MAX_STREAMS: u32 = 1024;
@@ -35,12 +38,18 @@ struct Slot(Arc<()>);
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     slots: Slot,
+    remote: IpAddr,
     pub(super) security: Security,
     pub(super) idle_sweeps: u8,
 }
 
 impl Connection {
-    pub(super) async fn start(stream: net::Stream, security: Security, memory: Memory) -> Result<Self, DialError> {
+    pub(super) async fn start(
+        stream: net::io::Stream,
+        remote: IpAddr,
+        security: Security,
+        memory: Memory,
+    ) -> Result<Self, DialError> {
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEAD_BYTES)
@@ -61,7 +70,7 @@ impl Connection {
         }
         let memory = memory.charge(Memory::HTTP2 + if security == Security::Plain { 0 } else { Memory::TLS });
         tokio::spawn(futures_util::FutureExt::map(connection, |_| drop(memory)));
-        Ok(Self { sender, slots: Slot::default(), security, idle_sweeps: 0 })
+        Ok(Self { sender, slots: Slot::default(), remote, security, idle_sweeps: 0 })
     }
 
     /// False after a GOAWAY or an error.
@@ -83,6 +92,7 @@ impl Connection {
         (self.open_streams() < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)).then(|| Stream {
             sender: self.sender.clone(),
             slot: self.slots.clone(),
+            remote: self.remote,
             is_tls: self.security != Security::Plain,
         })
     }
@@ -117,6 +127,7 @@ pub(super) struct Stream {
     sender: SendRequest<Bytes>,
     slot: Slot,
     is_tls: bool,
+    pub(super) remote: IpAddr,
 }
 
 impl Stream {

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::backend::ServiceAddress;
-use super::choice::Line;
-use super::pool::Shelf;
-use crate::counts::Moment;
+use super::ServiceAddress;
+use super::idle_pool::IdlePool;
+use super::vacancy::Vacancy;
+use crate::clock::Moment;
 
 /// How long after a failed dial other pods are preferred.
 const SUSPECT_FOR: Duration = Duration::from_secs(3);
@@ -24,7 +24,7 @@ pub(super) enum Address {
 #[derive(Debug)]
 pub(super) struct Peer {
     pub(super) address: Address,
-    line: Arc<Line>,
+    vacancy: Arc<Vacancy>,
     in_flight: AtomicU32,
     /// When it appeared, or last failed a dial.
     since: AtomicU64,
@@ -32,20 +32,25 @@ pub(super) struct Peer {
     is_failing: AtomicBool,
     is_retired: AtomicBool,
     /// One for each worker, made on first use.
-    pub(super) shelves: OnceLock<Box<[Shelf]>>,
+    pub(super) idle_pools: OnceLock<Box<[IdlePool]>>,
 }
 
 impl Peer {
-    pub(super) fn new(address: Address, line: &Arc<Line>, now: Moment) -> Arc<Self> {
+    pub(super) fn new(address: Address, vacancy: &Arc<Vacancy>, now: Moment) -> Arc<Self> {
         Arc::new(Self {
             address,
-            line: Arc::clone(line),
+            vacancy: Arc::clone(vacancy),
             in_flight: AtomicU32::new(0),
             since: AtomicU64::new(now.0),
             is_failing: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
-            shelves: OnceLock::new(),
+            idle_pools: OnceLock::new(),
         })
+    }
+
+    /// Whether both belong to the same backend.
+    pub(super) fn is_sibling_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.vacancy, &other.vacancy)
     }
 
     pub(super) fn in_flight(&self) -> u32 {
@@ -71,7 +76,7 @@ impl Peer {
     /// Closes its idle connections. Requests on it finish.
     pub(super) fn retire(&self) {
         self.is_retired.store(true, SeqCst);
-        self.shelves.get().into_iter().flatten().for_each(Shelf::clear);
+        self.idle_pools.get().into_iter().flatten().for_each(IdlePool::clear);
     }
 
     pub(super) fn reinstate(self: Arc<Self>, now: Moment) -> Arc<Self> {
@@ -117,6 +122,6 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.peer.in_flight.fetch_sub(1, SeqCst);
-        self.peer.line.note_room();
+        self.peer.vacancy.announce();
     }
 }

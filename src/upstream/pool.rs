@@ -1,20 +1,22 @@
-//! Connections kept for reuse. They hang on the peer that they lead to, apart for each worker.
+//! One worker's connections that are kept for reuse. Each is stored on the peer that it leads to, so the removal of
+//! a pod closes them.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::connection::Protocol;
 use super::http1::Standing;
-use super::peer::{Lease, Peer};
-use super::{Connection, Transport, http1, http2};
-use crate::net::Memory;
-use crate::net::tls::{Alpn, Connector};
+use super::idle_pool::{Connections, IdlePool};
+use super::peer::Peer;
+use super::transport::Security;
+use super::{Egress, http1, http2};
+use crate::net::memory::Memory;
+use crate::net::tls::Connector;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// Below the 60 to 75 s after which common servers close, so that the close rarely races with a request.
+/// Common servers close after 60 to 75 s. Closing sooner means that their close rarely races with a request.
 const IDLE_SWEEPS: u8 = 50;
 /// For a connection whose buffers have grown, and for all while the pool is nearly full.
 const IDLE_SWEEPS_UNDER_PRESSURE: u8 = 2;
@@ -28,47 +30,19 @@ pub struct PoolOptions {
     pub max_idle_per_peer: usize,
     pub memory: Memory,
     pub tls: Connector,
+    pub egress: Arc<Egress>,
 }
 
-/// One worker's connections.
 #[derive(Debug)]
 pub struct Pool {
     pub(super) options: PoolOptions,
     worker: usize,
     max_idle: usize,
     max_idle_per_peer: usize,
-    /// Too high for up to one sweep after a peer has gone.
+    /// How many HTTP/1 connections are idle. After a peer has gone, it is too high until the next sweep.
     idle: AtomicUsize,
     /// The peers that have connections here. The sweeper runs while there are any.
-    stocked: Mutex<Vec<Weak<Peer>>>,
-}
-
-/// One worker's connections to one peer. Only a peer's removal takes the lock from another thread.
-#[derive(Debug, Default)]
-pub(super) struct Shelf {
-    stock: Mutex<Stock>,
-    /// Held while dialling what may be HTTP/2, where one connection can serve everyone who waits.
-    pub(super) dialling: tokio::sync::Mutex<()>,
-    /// The peer chose HTTP/1.1 in its last TLS handshake.
-    pub(super) chose_http1: AtomicBool,
-}
-
-#[derive(Debug, Default)]
-struct Stock {
-    /// Idle, the most recently used last.
-    #[expect(clippy::vec_box, reason = "a connection is boxed for its whole life, to move cheaply")]
-    http1: Vec<Box<http1::Connection>>,
-    /// Idle or not.
-    http2: Vec<http2::Connection>,
-    is_listed: bool,
-}
-
-impl Shelf {
-    pub(super) fn clear(&self) {
-        let mut stock = self.stock.lock();
-        stock.http1.clear();
-        stock.http2.clear();
-    }
+    peers: Mutex<Vec<Weak<Peer>>>,
 }
 
 impl Pool {
@@ -80,36 +54,35 @@ impl Pool {
             max_idle_per_peer: share(options.max_idle_per_peer),
             options,
             idle: AtomicUsize::new(0),
-            stocked: Mutex::default(),
+            peers: Mutex::default(),
         }
     }
 
-    pub(super) fn shelf<'p>(&self, peer: &'p Peer) -> &'p Shelf {
-        &peer.shelves.get_or_init(|| (0..self.options.workers.max(1)).map(|_| Shelf::default()).collect())[self.worker]
+    pub(super) fn idle_pool<'p>(&self, peer: &'p Peer) -> &'p IdlePool {
+        let one_for_each_worker = || (0..self.options.workers.max(1)).map(|_| IdlePool::default()).collect();
+        &peer.idle_pools.get_or_init(one_for_each_worker)[self.worker]
     }
 
-    /// A connection that is open already. For a request that cannot be sent twice, `is_precious` spends a
-    /// system call on making sure that the backend has not just closed it.
-    pub fn reuse(&self, lease: &Lease, transport: &Transport<'_>, is_precious: bool) -> Option<Connection> {
-        let mut stock = self.shelf(&lease.peer).stock.lock();
-        let security = transport.security();
-        if transport.versions != Alpn::Http1 {
-            stock.http2.retain_mut(http2::Connection::is_open);
-            let mut matching = stock.http2.iter_mut().filter(|connection| connection.security == security);
-            if let Some(stream) = matching.find_map(http2::Connection::stream) {
-                return Some(Connection { protocol: Protocol::Http2(stream), is_reused: true });
-            }
-        }
-        if transport.versions == Alpn::Http2 {
-            return None;
-        }
+    pub(super) fn take_http2(&self, peer: &Peer, security: Security) -> Option<http2::Stream> {
+        let http2 = &mut self.idle_pool(peer).connections.lock().http2;
+        http2.retain_mut(http2::Connection::is_open);
+        http2.iter_mut().filter(|connection| connection.security == security).find_map(http2::Connection::stream)
+    }
+
+    pub(super) fn take_http1(
+        &self,
+        peer: &Peer,
+        security: Security,
+        must_be_open: bool,
+    ) -> Option<Box<http1::Connection>> {
+        let http1 = &mut self.idle_pool(peer).connections.lock().http1;
         while let Some(index) =
-            stock.http1.iter_mut().rposition(|idle| idle.security == security && idle.standing() != Standing::Sending)
+            http1.iter_mut().rposition(|idle| idle.security == security && idle.standing() != Standing::Sending)
         {
-            let mut connection = stock.http1.remove(index);
+            let mut connection = http1.remove(index);
             self.idle.store(self.idle.load(Relaxed).saturating_sub(1), Relaxed);
-            if connection.standing() == Standing::Ready && (!is_precious || connection.is_silent()) {
-                return Some(Connection { protocol: Protocol::Http1(connection), is_reused: true });
+            if connection.standing() == Standing::Ready && (!must_be_open || connection.is_silent()) {
+                return Some(connection);
             }
         }
         None
@@ -117,32 +90,32 @@ impl Pool {
 
     pub(super) fn keep_http1(self: &Arc<Self>, peer: &Arc<Peer>, mut connection: Box<http1::Connection>) {
         let is_closed = connection.standing() == Standing::Closed;
-        let mut stock = self.shelf(peer).stock.lock();
+        let mut kept = self.idle_pool(peer).connections.lock();
         let idle = self.idle.load(Relaxed);
-        if peer.is_retired() || is_closed || idle >= self.max_idle || stock.http1.len() >= self.max_idle_per_peer {
+        if peer.is_retired() || is_closed || idle >= self.max_idle || kept.http1.len() >= self.max_idle_per_peer {
             return;
         }
         connection.idle_sweeps = 0;
-        stock.http1.push(connection);
+        kept.http1.push(connection);
         self.idle.store(idle + 1, Relaxed);
-        self.list(peer, &mut stock);
+        self.list(peer, &mut kept);
     }
 
     pub(super) fn keep_http2(self: &Arc<Self>, peer: &Arc<Peer>, connection: http2::Connection) {
-        let mut stock = self.shelf(peer).stock.lock();
+        let mut kept = self.idle_pool(peer).connections.lock();
         if !peer.is_retired() {
-            stock.http2.push(connection);
-            self.list(peer, &mut stock);
+            kept.http2.push(connection);
+            self.list(peer, &mut kept);
         }
     }
 
-    fn list(self: &Arc<Self>, peer: &Arc<Peer>, stock: &mut Stock) {
-        if !std::mem::replace(&mut stock.is_listed, true) {
-            let mut stocked = self.stocked.lock();
-            if stocked.is_empty() {
+    fn list(self: &Arc<Self>, peer: &Arc<Peer>, kept: &mut Connections) {
+        if !std::mem::replace(&mut kept.is_listed, true) {
+            let mut peers = self.peers.lock();
+            if peers.is_empty() {
                 tokio::spawn(Arc::clone(self).sweep_until_empty());
             }
-            stocked.push(Arc::downgrade(peer));
+            peers.push(Arc::downgrade(peer));
         }
     }
 
@@ -159,28 +132,28 @@ impl Pool {
     fn sweep(&self) -> bool {
         let is_crowded =
             self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.memory.reserve_spare(0).is_none();
-        let is_fresh = |sweeps: &mut u8, is_wide: bool| {
+        let is_fresh = |sweeps: &mut u8, is_large: bool| {
             *sweeps += 1;
-            *sweeps <= if is_crowded || is_wide { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }
+            *sweeps <= if is_crowded || is_large { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }
         };
-        let (mut stocked, mut idle) = (self.stocked.lock(), 0);
-        stocked.retain(|peer| {
+        let (mut peers, mut idle) = (self.peers.lock(), 0);
+        peers.retain(|peer| {
             let Some(peer) = peer.upgrade() else { return false };
-            let mut stock = self.shelf(&peer).stock.lock();
-            stock.http1.retain_mut(|connection| {
-                let is_wide = connection.is_wide();
-                connection.standing() != Standing::Closed && is_fresh(&mut connection.idle_sweeps, is_wide)
+            let mut kept = self.idle_pool(&peer).connections.lock();
+            kept.http1.retain_mut(|connection| {
+                let is_large = connection.has_large_buffers();
+                connection.standing() != Standing::Closed && is_fresh(&mut connection.idle_sweeps, is_large)
             });
-            stock.http2.retain_mut(|connection| {
+            kept.http2.retain_mut(|connection| {
                 connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, false))
             });
-            idle += stock.http1.len();
-            if stock.http1.is_empty() && stock.http2.is_empty() {
-                *stock = Stock::default();
+            idle += kept.http1.len();
+            if kept.http1.is_empty() && kept.http2.is_empty() {
+                *kept = Connections::default();
             }
-            stock.is_listed
+            kept.is_listed
         });
         self.idle.store(idle, Relaxed);
-        stocked.is_empty()
+        peers.is_empty()
     }
 }

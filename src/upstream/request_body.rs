@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,8 +12,10 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use crate::counts::Moment;
-use crate::net::{Flow, OpenRequest, Reservation, Shortcut, Wire};
+use crate::clock::Moment;
+use crate::net::io::Flow;
+use crate::net::listen::OpenRequest;
+use crate::net::memory::Reservation;
 
 /// How far a backend's connection has got with a body.
 #[derive(Debug, Default)]
@@ -43,7 +45,6 @@ struct Streaming {
     ahead: VecDeque<Frame<Bytes>>,
     source_end: Option<Result<(), ()>>,
     flow: Flow,
-    shortcut: Option<Box<Shortcut>>,
     progress: Arc<Progress>,
     request: OpenRequest,
     memory: Option<Reservation>,
@@ -58,7 +59,6 @@ impl RequestBody {
                 ahead: VecDeque::new(),
                 source_end: None,
                 flow: Flow::default(),
-                shortcut: None,
                 progress: Arc::default(),
                 request: request(),
                 memory: None,
@@ -74,14 +74,6 @@ impl RequestBody {
     pub fn keep_until_sent(&mut self, memory: Reservation) {
         if let Some(body) = &mut self.0 {
             body.memory = Some(memory);
-        }
-    }
-
-    /// Names the plain HTTP/1 connection that it is about to be written to, or says that there is none.
-    pub(super) fn head_for(&mut self, backend: Option<&Weak<Wire>>) {
-        if let Some(body) = &mut self.0 {
-            let length = body.source.size_hint().lower();
-            body.shortcut = backend.and_then(|backend| body.request.shortcut_to(backend, length));
         }
     }
 
@@ -158,7 +150,6 @@ impl Body for RequestBody {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None => body.poll_source(cx),
         };
-        Shortcut::follow(&mut body.shortcut, cx, &polled, &body.source);
         if !body.progress.timeout.is_zero() {
             *body.progress.handed.lock() = polled.is_ready().then(Moment::now);
         }

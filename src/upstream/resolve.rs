@@ -1,16 +1,17 @@
-//! Service names to addresses. The last answer stands while DNS fails, so that its outage is not the route's.
+//! Turns names into addresses. While DNS gives no answer the last one stands, so that its outage is not the route's.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use dns_lookup::LookupErrorKind;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::time::timeout;
 
 use super::ServiceAddress;
-use crate::counts::Moment;
+use crate::clock::Moment;
 
 /// How long an answer is used, so that a crowd makes one query.
 const ANSWER_LASTS: Duration = Duration::from_secs(5);
@@ -42,7 +43,7 @@ pub(super) async fn resolve(service: &ServiceAddress) -> Vec<SocketAddr> {
             // A task of its own, so that a late answer still counts.
             let (name, host) = (Arc::clone(&name), Arc::clone(&service.host));
             tokio::spawn(async move {
-                name.query(&host).await;
+                name.query(host).await;
                 drop(turn);
             });
         }
@@ -60,11 +61,17 @@ impl Name {
         name
     }
 
-    async fn query(&self, host: &str) {
-        let found = tokio::net::lookup_host((host, 0)).await;
+    async fn query(&self, host: Arc<str>) {
+        let look_up = move || match dns_lookup::lookup_host(&host) {
+            Ok(found) => Some(found.take(REMEMBERED_ADDRESSES).collect()),
+            // The name is known not to exist, so its old addresses may be someone else's by now.
+            Err(error) if matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData) => Some(Vec::new()),
+            Err(_) => None,
+        };
+        let found = tokio::task::spawn_blocking(look_up).await;
         let (addresses, until) = &mut *self.answer.lock();
-        if let Ok(found) = found {
-            *addresses = found.take(REMEMBERED_ADDRESSES).map(|address| address.ip()).collect();
+        if let Ok(Some(found)) = found {
+            *addresses = found;
         }
         *until = Moment::now() + if addresses.is_empty() { FAILURE_LASTS } else { ANSWER_LASTS };
     }

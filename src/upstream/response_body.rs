@@ -12,8 +12,15 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::http2::OpenStream;
-use super::{Lease, Pool, http1};
-use crate::net::{BoxError, Client, Shortcut};
+use super::{Lease, Pinned, Pool, http1};
+use crate::net::BoxError;
+
+/// Who gets an HTTP/1 connection once its response has ended.
+#[derive(Debug)]
+pub enum Keeper {
+    Pool(Arc<Pool>),
+    Client(Arc<Pinned>),
+}
 
 #[derive(Debug)]
 pub struct ResponseBody {
@@ -24,17 +31,8 @@ pub struct ResponseBody {
 
 #[derive(Debug)]
 enum Source {
-    Http1 {
-        body: Incoming,
-        connection: Option<Box<http1::Connection>>,
-        pool: Arc<Pool>,
-        shortcut: Option<Box<Shortcut>>,
-    },
-    Http2 {
-        stream: RecvStream,
-        remaining: Option<u64>,
-        open: OpenStream,
-    },
+    Http1 { body: Incoming, connection: Option<Box<http1::Connection>>, keeper: Keeper },
+    Http2 { stream: RecvStream, remaining: Option<u64>, open: OpenStream },
 }
 
 impl ResponseBody {
@@ -42,24 +40,14 @@ impl ResponseBody {
         body: Incoming,
         connection: Box<http1::Connection>,
         lease: Option<Lease>,
-        pool: &Arc<Pool>,
+        keeper: Keeper,
     ) -> Self {
-        Self {
-            source: Source::Http1 { body, connection: Some(connection), pool: Arc::clone(pool), shortcut: None },
-            lease,
-        }
+        Self { source: Source::Http1 { body, connection: Some(connection), keeper }, lease }
     }
 
     pub(super) fn http2(response: Response<RecvStream>, open: OpenStream, lease: Option<Lease>) -> Response<Self> {
         let remaining = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
         response.map(|stream| Self { source: Source::Http2 { stream, remaining, open }, lease })
-    }
-
-    /// Says that it goes to this client's connection, and that nothing else will read it.
-    pub fn head_for(&mut self, client: &Client) {
-        if let Source::Http1 { body, connection: Some(connection), shortcut, .. } = &mut self.source {
-            *shortcut = connection.plain_wire().and_then(|wire| client.shortcut_from(wire, body.size_hint().lower()));
-        }
     }
 
     /// For a 101: the connection is no longer HTTP, and the tunnel keeps the place on the pod.
@@ -69,11 +57,11 @@ impl ResponseBody {
 
     fn release(&mut self) {
         match (&mut self.source, self.lease.take()) {
-            (Source::Http1 { connection, pool, .. }, Some(lease)) => {
-                if let Some(connection) = connection.take() {
-                    pool.keep_http1(&lease.peer, connection);
-                }
-            }
+            (Source::Http1 { connection, keeper, .. }, Some(lease)) => match (connection.take(), keeper) {
+                (Some(connection), Keeper::Pool(pool)) => pool.keep_http1(&lease.peer, connection),
+                (Some(connection), Keeper::Client(pinned)) => pinned.keep(&lease.peer, connection),
+                (None, _) => {}
+            },
             (Source::Http2 { open, .. }, _) => open.let_upload_finish(),
             (Source::Http1 { .. }, None) => {}
         }
@@ -86,10 +74,8 @@ impl Body for ResponseBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = match &mut self.source {
-            Source::Http1 { body, connection: Some(connection), shortcut, .. } => {
-                let polled = connection.poll_frame(body, cx);
-                Shortcut::follow(shortcut, cx, &polled, body);
-                ready!(polled).transpose()?
+            Source::Http1 { body, connection: Some(connection), .. } => {
+                ready!(connection.poll_frame(body, cx)).transpose()?
             }
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
             Source::Http2 { stream, remaining, .. } => {

@@ -9,7 +9,6 @@ async fn ten_gigabytes_stream_each_way_in_constant_memory() {
     echo(true).await;
 }
 
-/// A body that has a length is spliced, and one in chunks is copied.
 async fn echo(has_length: bool) {
     const PIECE: usize = 1_000_000;
     const PIECES: usize = 10_000;

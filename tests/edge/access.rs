@@ -249,11 +249,13 @@ pub async fn a_wildcard_policy_leaves_other_tenants_alone(stage: &Stage<'_>) {
                 .chain([ca_secret("corp", &authority), route_policy("corp").spec(json!({"tls": tls}))]),
         )
         .await;
+    let tenants_pod = Pod::start("tenant");
     stage
         .apply(
             [namespace("tenant")]
                 .into_iter()
-                .chain(on("open", "open.corp.test").map(|object| object.in_namespace("tenant"))),
+                .chain(on("open", "open.corp.test").map(|object| object.in_namespace("tenant")))
+                .chain([endpoint_slice("open", &[tenants_pod.address()]).in_namespace("tenant")]),
         )
         .await;
     let gate = stage

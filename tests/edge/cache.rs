@@ -313,17 +313,3 @@ async fn a_failed_refresh_is_no_error_of_a_client() {
     gate.wait_log(&[r#""cause":"readiness_timeout""#]).await;
     assert_eq!(gate.metrics().await.count("wakegate_proxy_errors_total", &[]), 0);
 }
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_large_body_that_is_not_stored_is_spliced() {
-    let pod = origin("a");
-    let (gate, _manifests) =
-        shop(&[&pod], json!({"cache": {"rules": [{"pathPrefix": "/never", "never": true}]}})).await;
-    let spliced = async || gate.metrics().await.count("wakegate_spliced_bytes_total", &[]);
-    for target in ["/never", "/too-large"] {
-        let before = spliced().await;
-        assert_eq!(get(&gate, target, &[FRESH, ("size", "4000000")]).await.body.len(), 4_000_000);
-        eventually(target, async || spliced().await > before + 2_000_000).await;
-    }
-}

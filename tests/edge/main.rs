@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod backends;
 mod cache;
 mod certificates;
 mod docs;

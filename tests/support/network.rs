@@ -22,7 +22,7 @@ const POD_PORTS: Range<u16> = 20_000..30_000;
 const SET_UP: &str = r#"ip link set lo up && ip addr add 10.244.0.1/16 dev lo &&
 mount --bind "$WAKEGATE_TEST_NAMESPACE_HOSTS" /etc/hosts && exec "$@""#;
 
-fn is_isolated() -> bool {
+pub(super) fn is_isolated() -> bool {
     env::var_os(INSIDE).is_some()
 }
 

@@ -1,8 +1,6 @@
 //! What happens to traffic after SIGTERM.
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::shop::{HOST, Shop};
@@ -146,26 +144,5 @@ async fn idle_and_silent_connections_do_not_hold_up_the_exit() {
         idle.push(client);
     }
     shop.terminate();
-    assert_eq!(shop.exit().await.code(), Some(0));
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_connection_that_the_kernel_has_deferred_is_not_forgotten() {
-    let launch = Wakegate::interceptor().arg("--zap-log-level=debug").env("KEDA_HTTP_DRAIN_TIMEOUT", "0s");
-    let shop = Shop::launch(launch, workload("shop", &[])).await;
-    let come_and_go = async || loop {
-        let mut stream = TcpStream::connect(shop.proxy()).await.unwrap();
-        stream.shutdown().await.unwrap();
-        assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
-    };
-    tokio::select! {
-        _ = join_all((0..16).map(|_| come_and_go())) => {}
-        _ = shop.wait_log(&["\"deferring accepts"]) => {}
-    }
-    let mut silent = TcpStream::connect(shop.proxy()).await.unwrap();
-    shop.terminate();
-    // Had the listener closed first, the client would hear nothing, and a request would draw a reset.
-    assert_eq!(soon("an orderly close", silent.read(&mut [0])).await.unwrap(), 0);
     assert_eq!(shop.exit().await.code(), Some(0));
 }

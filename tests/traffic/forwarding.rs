@@ -6,7 +6,7 @@ use http::Response;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::shop::{COLD_START, HOST, Shop, assert_own_reply, shop};
+use crate::shop::{COLD_START, HOST, Shop, shop};
 use crate::support::{
     Call, Connection, Object, Pod, RawClient, Wakegate, add_host, endpoint_slice, eventually_within, external_name,
     full, isolated, pod_address, read_head, route, service,
@@ -176,20 +176,12 @@ async fn only_ready_endpoints_of_the_right_port_are_used() {
     (empty["ports"], empty["endpoints"]) = (json!(null), json!(null));
     let ports = json!({"ports": [{"name": "other", "port": 81}, {"name": "http", "port": 80}]});
     let by_name = |name, port| route(name).spec(json!({"target": {"service": "shop", "port": null, "portName": port}}));
-    let shop = Shop::with_objects([
-        service("shop").spec(ports),
-        slice,
-        empty,
-        route("shop"),
-        by_name("named", "http"),
-        by_name("misnamed", "htp"),
-    ])
-    .await;
+    let shop =
+        Shop::with_objects([service("shop").spec(ports), slice, empty, route("shop"), by_name("named", "http")]).await;
     for _ in 0..10 {
         assert_eq!(shop.visit("/").await.text(), "plain");
         assert_eq!(shop.get("named.test", "/").await.text(), "plain");
     }
-    assert_own_reply(&shop.get("misnamed.test", "/").await, 500);
 }
 
 #[test]

@@ -10,8 +10,6 @@ async fn malformed_and_ambiguous_requests_get_400() {
     let post = |fields| format!("POST / HTTP/1.1\r\nHost: shop.test\r\n{fields}\r\n\r\n0\r\n\r\n");
     let mut accepted = Vec::new();
     for request in [
-        post("Content-Length: 5\r\nTransfer-Encoding: chunked"),
-        post("Transfer-Encoding: chunked\r\nContent-Length: 5"),
         post("Content-Length: 5\r\nContent-Length: 4"),
         post("Content-Length: +5"),
         post("Content-Length: 99999999999999999999"),
@@ -44,14 +42,17 @@ async fn what_follows_an_ambiguous_request_is_not_read_as_another() {
     let pod = Pod::start("a");
     let shop = Shop::start(&[pod.address()]).await;
     let smuggled = "0\r\n\r\nGET /smuggled HTTP/1.1\r\nHost: shop.test\r\n\r\n";
-    let request = format!(
-        "POST / HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {}\r\n\
-         Transfer-Encoding: chunked\r\n\r\n{smuggled}",
-        smuggled.len(),
-    );
-    let replies = RawClient::send(shop.proxy(), request).await.read_to_end().await;
-    assert_eq!(replies.matches("HTTP/1.1 ").count(), 1, "{replies}");
-    assert!(pod.requests().is_empty());
+    let (length, chunked) = (format!("Content-Length: {}", smuggled.len()), "Transfer-Encoding: chunked");
+    for fields in [format!("{length}\r\n{chunked}"), format!("{chunked}\r\n{length}")] {
+        for before in ["", "\r\n\r\n", "GET / HTTP/1.1\r\nHost: shop.test\r\n\r\n"] {
+            let request = format!("{before}POST / HTTP/1.1\r\nHost: shop.test\r\n{fields}\r\n\r\n{smuggled}");
+            let replies = RawClient::send(shop.proxy(), request).await.read_to_end().await;
+            assert_eq!(replies.matches("HTTP/1.1 ").count(), 1 + before.matches("GET").count(), "{replies}");
+            let seen = pod.last_request();
+            assert!(seen.header("content-length").is_none() || seen.header("transfer-encoding").is_none());
+        }
+    }
+    assert!(pod.requests().iter().all(|request| request.target == "/"));
 }
 
 #[tokio::test]

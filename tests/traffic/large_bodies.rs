@@ -1,4 +1,4 @@
-//! Large bodies of known length, which are spliced, behave like any other.
+//! Large bodies of known length behave like any other.
 
 use std::future::ready;
 
@@ -16,19 +16,10 @@ use tokio::sync::mpsc;
 use crate::rig::{Wire, each_pairing};
 use crate::shop::{HOST, Shop};
 use crate::support::{
-    Call, Connection, Pod, RawClient, Reply, body_channel, eventually, next_data, noise, read_head, respond, soon,
+    Call, Connection, Pod, RawClient, Reply, body_channel, next_data, noise, read_head, respond, soon,
 };
 
 const MIB: usize = 1 << 20;
-
-async fn spliced(shop: &Shop) -> usize {
-    shop.metrics().await.count("wakegate_spliced_bytes_total", &[]).try_into().unwrap()
-}
-
-/// The peer can have the bytes before they are counted.
-async fn wait_spliced(shop: &Shop, more_than: usize) {
-    eventually("the body to be spliced", async || spliced(shop).await > more_than).await;
-}
 
 /// Answers with the request's body, once it has all of it.
 async fn mirror(request: http::Request<Incoming>) -> Response<crate::support::Body> {
@@ -43,16 +34,13 @@ async fn expect_next(body: &mut Incoming, mut expected: &[u8]) {
 }
 
 #[tokio::test]
-async fn they_arrive_whole_and_are_spliced_only_between_plain_http1_connections() {
+async fn they_arrive_whole_over_every_pairing() {
     each_pairing(&Wire::ALL, &Wire::ALL, async |rig| {
         let pod = rig.pod().serve(mirror);
         rig.shop.scale(&[pod.address()]).await;
         let mut client = rig.connect().await;
         let body = noise(MIB + 1);
         assert!(client.send(Call::post(HOST, "/", body.clone())).await.body == body);
-        let is_plain = (rig.front, rig.back) == (Wire::Http1, Wire::Http1);
-        let expected = if is_plain { 3 * MIB / 2..2 * MIB } else { 0..1 };
-        assert!(expected.contains(&spliced(&rig.shop).await));
     })
     .await;
 }
@@ -69,7 +57,6 @@ async fn both_connections_go_on_after_bodies_of_any_length() {
         assert!(client.send(Call::post(HOST, "/", body.clone())).await.body == body, "{length} bytes");
     }
     assert_eq!(pod.connections(), 1);
-    wait_spliced(&shop, 16 * MIB).await;
     shop.wait_recorded("200", lengths.len() as u64).await;
 }
 
@@ -85,7 +72,6 @@ async fn a_request_that_is_pipelined_behind_one_is_not_taken_for_its_body() {
     let seen = pod.requests();
     assert_eq!(seen.iter().map(|seen| &*seen.target).collect::<Vec<_>>(), ["/first", "/first", "/last"]);
     assert!(seen[2].header("x-forwarded-for").is_some());
-    wait_spliced(&shop, MIB).await;
 }
 
 #[tokio::test]
@@ -102,7 +88,6 @@ async fn each_piece_is_passed_on_at_once_in_both_directions_together() {
         tokio::join!(sender.send(piece.clone()), expect_next(response.body_mut(), &piece));
     }
     assert_eq!(next_data(response.body_mut()).await, None);
-    wait_spliced(&shop, 3 * MIB).await;
 }
 
 #[tokio::test]
@@ -127,7 +112,6 @@ async fn slow_readers_on_one_worker_each_get_their_own_bytes() {
         assert!(body == all[start..start + LENGTH]);
     };
     join_all((0..4).map(read)).await;
-    wait_spliced(&shop, 3 * LENGTH).await;
 }
 
 #[derive(Debug)]
@@ -160,7 +144,6 @@ async fn a_response_that_is_cut_ends_on_both_sides_and_is_recorded() {
         let mut half = vec![0; MIB + 4];
         soon("the first half", client.stream.read_exact(&mut half)).await.unwrap();
         assert!(half.ends_with(b"xhalf"));
-        wait_spliced(&shop, MIB / 2).await;
 
         if matches!(cut, Cut::ClientResets) {
             SockRef::from(&client.stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
@@ -192,7 +175,6 @@ async fn an_upload_that_breaks_off_is_an_error_at_the_pod() {
     let (mut client, half) = (RawClient::send(shop.proxy(), head).await, noise(MIB));
     let mut body = soon("the request", arrived.recv()).await.unwrap();
     tokio::join!(client.write(&half), expect_next(&mut body, &half));
-    wait_spliced(&shop, MIB / 2).await;
     drop(client);
     assert!(soon("its end", body.frame()).await.unwrap().is_err());
     shop.wait_idle().await;
@@ -208,7 +190,6 @@ async fn a_pod_that_refuses_an_upload_halfway_is_heard() {
     let shop = Shop::start(&[pod.address()]).await;
     let Reply { status, body, .. } = Call::post(HOST, "/", Bytes::from(vec![1; 32 * MIB])).send(shop.proxy()).await;
     assert_eq!((status, &body[..]), (413, &b"no"[..]));
-    wait_spliced(&shop, MIB / 2).await;
     shop.wait_idle().await;
 }
 
@@ -220,20 +201,4 @@ async fn uploads_that_are_only_announced_leave_the_budget_to_others() {
     let _silent = join_all((0..30).map(|_| RawClient::send(shop.proxy(), &head))).await;
     pod.wait_requests(30).await;
     assert_eq!(Call::post(HOST, "/", noise(MIB)).send(shop.proxy()).await.text(), "a");
-    wait_spliced(&shop, MIB / 2).await;
-}
-
-#[tokio::test]
-async fn a_buffer_that_one_upload_has_grown_takes_no_more_of_the_next() {
-    let pod = Pod::start("a");
-    let shop = Shop::start(&[pod.address()]).await;
-    let head = format!("POST / HTTP/1.1\r\nHost: shop.test\r\nContent-Length: {MIB}\r\n\r\n");
-    let upload = [head.as_bytes(), &noise(MIB)].concat();
-    let mut client = RawClient::send(shop.proxy(), "").await;
-    for _ in 0..20 {
-        client.write(&upload).await;
-        client.read_until("\r\n\r\na").await;
-    }
-    let copied = 20 * MIB - spliced(&shop).await;
-    assert!(copied < MIB, "{copied}");
 }

@@ -91,7 +91,7 @@ impl Shop {
 
     /// Returns once a timer of this length has fired in the proxy, and so any shorter one before it.
     pub async fn let_time_pass(&self, duration: &str) {
-        self.apply([route("clock").spec(json!({"timeouts": {"readiness": duration}}))]).await;
+        self.apply([service("clock"), route("clock").spec(json!({"timeouts": {"readiness": duration}}))]).await;
         assert_eq!(self.get("clock.test", "/").await.status, 504);
     }
 

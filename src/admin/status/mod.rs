@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 use super::probes::{Check, Probes};
 use super::reply::{self, Reply};
-use crate::counts::Moment;
+use crate::clock::Moment;
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Table};
 use crate::source::Health;

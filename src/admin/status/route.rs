@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::list::{MAX_LISTED, listed};
 use super::policy::PolicyStatus;
-use crate::counts::{Moment, Snapshot, Wake};
+use crate::clock::Moment;
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Rule};
+use crate::wake::{Snapshot, Wake};
 
 const PLOT_POINTS: usize = 30;
 
@@ -28,7 +29,7 @@ impl State {
         match &route.target {
             None => Self::Unusable,
             Some(backend) if backend.is_ready() => Self::Awake,
-            Some(_) if counts.waking || counts.led || counts.held > 0 => Self::Waking,
+            Some(app) if app.is_waking(Moment::now()) || counts.led || counts.held > 0 => Self::Waking,
             Some(_) => Self::Asleep,
         }
     }
@@ -136,7 +137,7 @@ impl<'a> RouteStatus<'a> {
             requests_per_second: counts.rate,
             recent_rates: route.counts.recent_rates(now, PLOT_POINTS),
             kept_awake_by_another: counts.led,
-            wakes: route.counts.wakes().into_iter().map(|wake| WakeStatus::new(wake, now, counts.held > 0)).collect(),
+            wakes: route.target.iter().flat_map(|app| app.wakes()).map(|wake| WakeStatus::new(&wake, now)).collect(),
             clients: clients.collect(),
             policy: route.policy.as_deref().map(PolicyStatus::new),
         }
@@ -154,14 +155,14 @@ impl RuleStatus {
 }
 
 impl WakeStatus {
-    fn new(wake: Wake, now: Moment, holding: bool) -> Self {
+    fn new(wake: &Wake, now: Moment) -> Self {
         Self {
             seconds_ago: now.since(wake.started).as_secs_f64(),
             took_seconds: wake.took().map(|took| took.as_secs_f64()),
-            under_way: wake.is_under_way(now, holding),
-            method: wake.cause.method,
-            path: wake.cause.path,
-            user_agent: wake.cause.user_agent,
+            under_way: wake.is_under_way(now),
+            method: wake.cause.method.clone(),
+            path: wake.cause.path.clone(),
+            user_agent: wake.cause.user_agent.clone(),
         }
     }
 }

@@ -9,9 +9,7 @@ use http::{Method, StatusCode};
 use super::Request;
 use crate::net::tls::ClientAuth;
 use crate::routing::{Access, HostPattern, Match, Overflow, Policy, Route, Table};
-use crate::upstream::Backend;
-
-const NO_SUCH_PORT: &str = "500: the Service has no port of that name";
+use crate::wake::App;
 
 /// How many pods, paths or hosts a line lists.
 const LISTED: usize = 5;
@@ -51,7 +49,7 @@ impl Outcome {
     pub fn of(request: &Request, found: &Match<'_, '_>) -> Self {
         let mut notes = Vec::new();
         let access = found.route.policy.as_ref().and_then(|policy| policy.access.as_ref());
-        let outcome = match access.and_then(|access| refusal(access, request, &mut notes)) {
+        let outcome = match access.and_then(|access| refusal(access, request, &found.path, &mut notes)) {
             Some(refusal) => Self::answer(refusal),
             None => Self::admitted(request, found, &mut notes),
         };
@@ -65,7 +63,12 @@ impl Outcome {
     ) -> Self {
         let uncounted = |by: String, always: bool, status: StatusCode| {
             let result = match route.target.as_ref().filter(|_| !always) {
-                Some(backend) if backend.endpoints().port_missing => NO_SUCH_PORT.into(),
+                Some(backend)
+                    if backend.is_ready()
+                        && let Some(fault) = backend.endpoints().fault =>
+                {
+                    format!("503: {fault}")
+                }
                 Some(backend) if backend.is_ready() => forwarding(backend),
                 _ => format!("{} from {by}", status.as_u16()),
             };
@@ -99,8 +102,11 @@ impl Outcome {
         }
         notes.extend(route.policy.iter().flat_map(|policy| waiting_notes(policy, request)));
         let key = route.counts.key();
-        if backend.endpoints().port_missing {
-            return Self { wakes: format!("the request counts for {key} all the same"), ..Self::answer(NO_SUCH_PORT) };
+        if let Some(fault) = backend.endpoints().fault {
+            return Self {
+                wakes: format!("the request counts for {key} all the same"),
+                ..Self::answer(format!("503: {fault}"))
+            };
         }
         if backend.is_ready() {
             let wakes = format!("no, the app is awake; the request counts for {key} and keeps it so");
@@ -110,7 +116,7 @@ impl Outcome {
     }
 }
 
-fn refusal(access: &Access, request: &Request, notes: &mut Vec<String>) -> Option<&'static str> {
+fn refusal(access: &Access, request: &Request, path: &[u8], notes: &mut Vec<String>) -> Option<&'static str> {
     if access.closed {
         return Some("403: the route is closed, because its access rules cannot be enforced");
     }
@@ -121,7 +127,7 @@ fn refusal(access: &Access, request: &Request, notes: &mut Vec<String>) -> Optio
         (Some(allowed), None) => notes.push(format!("clients outside {} get 403; give --client to see", list(allowed))),
         _ => {}
     }
-    if access.redirect_to_https && !request.is_tls {
+    if !request.is_tls && access.redirects(&String::from_utf8_lossy(path)) {
         return Some("308: redirected to HTTPS");
     }
     let tls = access.tls.as_ref()?;
@@ -134,7 +140,7 @@ fn refusal(access: &Access, request: &Request, notes: &mut Vec<String>) -> Optio
     None
 }
 
-fn forwarding(backend: &Backend) -> String {
+fn forwarding(backend: &App) -> String {
     let endpoints = backend.endpoints();
     let service = endpoints.service.map_or_else(|| backend.name().to_string(), |to| format!("{}:{}", to.host, to.port));
     if endpoints.pods.is_empty() {
@@ -144,7 +150,7 @@ fn forwarding(backend: &Backend) -> String {
     }
 }
 
-fn cold(route: &Route, backend: &Backend) -> String {
+fn cold(route: &Route, backend: &App) -> String {
     let held = format!("held until {} has a ready pod", backend.name());
     let cold_start = route.cold_start.as_deref();
     let fallback = cold_start.and_then(|cold| cold.fallback.as_ref());

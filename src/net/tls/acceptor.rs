@@ -26,6 +26,13 @@ pub struct Acceptor {
     ticketer: Arc<dyn ProducesTickets>,
 }
 
+impl Tls {
+    /// The server side, which follows `hosts` as it is swapped.
+    pub fn acceptor(&self, hosts: Arc<ArcSwap<Hosts>>) -> Result<Acceptor, Error> {
+        Acceptor::new(self.clone(), hosts)
+    }
+}
+
 impl Acceptor {
     pub(super) fn new(tls: Tls, hosts: Arc<ArcSwap<Hosts>>) -> Result<Self, Error> {
         let ticketer = rustls::crypto::ring::Ticketer::new()

@@ -44,6 +44,9 @@ pub struct BackendTls {
 }
 
 impl BackendTls {
+    /// The process's own trust, and no client certificate.
+    pub const ANONYMOUS: Self = Self { roots: None, server_name: None, client: None, id: 0 };
+
     /// `roots` replace the process's trust and are always checked. `client` is the only certificate offered.
     pub fn new(roots: Option<Roots>, server_name: Option<&str>, client: Option<Identity>) -> Result<Self, Error> {
         let digest = crate::net::digest::digest([
@@ -69,11 +72,14 @@ fn parse_name(name: &str) -> Result<ServerName<'static>, Error> {
 #[derive(Clone, Debug)]
 pub struct Connector(Tls);
 
-impl Connector {
-    pub(super) fn new(tls: Tls) -> Self {
-        Self(tls)
+impl Tls {
+    /// The client side. The system's roots are read when it first needs them.
+    pub fn connector(&self) -> Connector {
+        Connector(self.clone())
     }
+}
 
+impl Connector {
     /// Runs a handshake with the backend `server_name`, unless `custom` names another. The caller sets the deadline.
     pub async fn connect<IO>(
         &self,

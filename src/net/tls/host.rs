@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderValue;
 
-use super::{Identity, Roots, Session, Version};
+use super::{Identity, Roots, Session, Unmet, Version};
 
 /// The server-side settings of a route, or of a host that routes share. The default asks for nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,17 +38,6 @@ impl ClientAuth {
     pub fn is_required(&self) -> bool {
         self.required
     }
-}
-
-/// Why a connection does not meet a route's settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unmet {
-    /// It was made for another name or under earlier settings. A new one may do.
-    OtherHandshake,
-    /// The client was asked for a certificate, and gave none that this route trusts.
-    NoCertificate,
-    /// It is not TLS.
-    Plain,
 }
 
 impl HostTls {

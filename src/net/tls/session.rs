@@ -13,8 +13,19 @@ use x509_parser::{
     prelude::{GeneralName, X509Certificate},
 };
 
-use super::{Roots, Unmet, Version, material};
+use super::{Roots, Version, material};
 use crate::net::digest::Digest;
+
+/// Why a connection does not meet a route's settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmet {
+    /// It was made for another name or under earlier settings. A new one may do.
+    OtherHandshake,
+    /// The client was asked for a certificate, and gave none that this route trusts.
+    NoCertificate,
+    /// It is not TLS.
+    Plain,
+}
 
 /// The facts of one client connection that outlive its handshake. Cheap to clone.
 #[derive(Clone, Debug)]

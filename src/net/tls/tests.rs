@@ -4,6 +4,10 @@ use std::fs;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
 use super::*;
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);

@@ -15,7 +15,8 @@ use tokio::time::Instant;
 
 use super::demand::{Demand, Signal};
 use crate::admin::wire::{self, Report};
-use crate::counts::{Moment, Window, WindowSpec};
+use crate::clock::Moment;
+use crate::wake::{Window, WindowSpec};
 use entry::{ENTRY_TTL, Entry};
 use replica::{Freshness, Replica, STALE_LIMIT};
 pub use replica::{Presence, ReplicaId};

@@ -8,10 +8,7 @@ use super::{
     entry::{ENTRY_TTL, Entry},
     replica::Replica,
 };
-use crate::{
-    admin::wire::Report,
-    counts::{Moment, Window},
-};
+use crate::{admin::wire::Report, clock::Moment, wake::Window};
 
 /// Requests that are spread over a whole window go into this many buckets.
 const SLICES: u32 = 60;

@@ -1,99 +1,125 @@
-//! One backend for each Service port in use, kept up to date without touching the table.
+//! One app for each Service port in use, kept up to date without touching the table.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use crate::source::key::{Key, Kind};
-use crate::source::maps::Map;
-use crate::source::model::{Object, Port, ServicePort};
+use crate::source::model::{Object, Port, Service, ServicePort};
 use crate::source::store::Store;
-use crate::upstream::{Backend, Endpoints, ServiceAddress};
-
-type Ports = SmallVec<[(Port, Weak<Backend>); 1]>;
+use crate::upstream::{Endpoints, Fault, ServiceAddress};
+use crate::wake::{App, Apps};
 
 #[derive(Default)]
 pub struct Backends {
-    /// Weak, so that a backend is fed for exactly as long as a route or a held request has it.
-    by_service: Map<Key, Ports>,
+    apps: Apps<Key, Port>,
     releases: usize,
 }
 
 impl Backends {
-    pub fn reserve(&mut self, services: usize) {
-        self.by_service.reserve(services);
-    }
-
-    pub fn get(&mut self, store: &Store, ServicePort { service, port }: &ServicePort) -> Arc<Backend> {
-        let known = self.by_service.entry(service.clone()).or_default();
-        if let Some(backend) =
-            known.iter().filter(|(known, _)| known == port).find_map(|(_, backend)| backend.upgrade())
-        {
-            return backend;
-        }
-        let backend = Arc::new(Backend::new(service.namespace(), service.name()));
-        backend.set(endpoints(store, service, port, &backend));
-        known.push((port.clone(), Arc::downgrade(&backend)));
-        backend
+    pub fn get(&mut self, store: &Store, ServicePort { service, port }: &ServicePort) -> Arc<App> {
+        self.apps.get_or_make(service, port, || {
+            let app = App::new(service.namespace(), service.name());
+            app.set_endpoints(endpoints(store, service, port, app.name()));
+            app
+        })
     }
 
     pub fn refresh(&self, store: &Store, service: &Key) {
-        for (port, backend) in self.by_service.get(service).into_iter().flatten() {
-            if let Some(backend) = backend.upgrade() {
-                backend.set(endpoints(store, service, port, &backend));
-            }
+        for (port, app) in self.apps.of_service(service) {
+            app.set_endpoints(endpoints(store, service, &port, app.name()));
         }
     }
 
-    /// A route has gone. Dead entries are swept seldom enough to cost a constant for each.
+    /// A route has gone. Unused entries are swept so seldom that each removal costs a constant time.
     pub fn note_release(&mut self) {
         self.releases += 1;
-        if self.releases > self.by_service.len() / 2 {
+        if self.releases > self.apps.services() / 2 {
             self.releases = 0;
-            self.by_service.retain(|_, known| {
-                known.retain(|(_, backend)| backend.strong_count() > 0);
-                !known.is_empty()
-            });
+            self.apps.sweep();
         }
     }
 }
 
-fn endpoints(store: &Store, key: &Key, port: &Port, backend: &Backend) -> Endpoints {
-    let service = match store.get(Kind::Service, key) {
-        Some(Object::Service(service)) => Some(service),
-        _ => None,
+/// `dns_name` is the Service's own.
+fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endpoints {
+    let Some(Object::Service(service)) = store.get(Kind::Service, key) else {
+        // Its name is never looked up, because `shop.example` could be a host outside the cluster. Slices that have
+        // come before their Service can still be used, if the route names their port.
+        let name = if let Port::Name(name) = port { Some(&**name) } else { None };
+        let (ready, pods) = ready_pods(store, key, false, name, None);
+        let fault = pods.is_empty().then_some(Fault::NoService);
+        return Endpoints {
+            ready: if pods.is_empty() { 0 } else { ready },
+            pods,
+            fault,
+            is_foreign: true,
+            ..Endpoints::default()
+        };
     };
-    let declared = service.and_then(|service| service.port(port));
-    let (number, name) = match port {
-        Port::Number(number) => (Some(*number), declared.map(|port| &port.name)),
-        Port::Name(name) => (declared.map(|port| port.number), Some(name)),
+    let declared = service.port(port);
+    let number = match port {
+        Port::Number(number) => Some(*number),
+        Port::Name(_) => declared.map(|port| port.number),
     };
-    let external_name = service.and_then(|service| service.external_name.as_ref());
-    let mut endpoints = Endpoints {
-        service: number.map(|port| ServiceAddress { host: Arc::clone(external_name.unwrap_or(backend.name())), port }),
-        port_missing: service.is_some() && number.is_none(),
+    let number = number.filter(|_| service.has_port(port));
+    // Nothing translates the port on the way to an ExternalName or to a headless Service's pods.
+    let target = declared.and_then(|port| port.target).or(number);
+    let endpoints = Endpoints {
+        fault: number.is_none().then_some(Fault::NoPort),
         protocol: declared.map(|port| port.protocol).unwrap_or_default(),
+        is_foreign: is_foreign(store, key, service),
         ..Endpoints::default()
     };
-    if external_name.is_some() {
-        return Endpoints { ready: 1, ..endpoints };
+    if let Some(host) = &service.external_name {
+        let service = target.map(|port| ServiceAddress { host: Arc::clone(host), port });
+        return Endpoints { ready: 1, service, ..endpoints };
     }
 
-    // A dual-stack pod is in two slices and must count once, so one family is used.
-    let preferred = service.is_some_and(|service| service.prefers_ipv6);
-    let has_preferred = store.slices(key).flat_map(|slice| &slice.ready).any(|address| address.is_ipv6() == preferred);
-    let in_family = |address: &&IpAddr| !has_preferred || address.is_ipv6() == preferred;
-    let mut addresses = SmallVec::<[&IpAddr; 8]>::new();
+    let name = declared.map(|port| &*port.name);
+    let (ready, pods) = ready_pods(store, key, service.prefers_ipv6, name, target.filter(|_| service.is_headless));
+    // With no ready endpoint, kube-proxy falls back on terminating ones, which would escape the check on addresses.
+    let may_stray =
+        store.slices(key).any(|slice| !service.selects(slice) && !slice.unready.is_empty()) && pods.is_empty();
+    let address = number.filter(|_| !service.is_headless && !may_stray);
+    Endpoints {
+        ready,
+        pods,
+        service: address.map(|port| ServiceAddress { host: Arc::clone(dns_name), port }),
+        ..endpoints
+    }
+}
+
+fn is_foreign(store: &Store, key: &Key, service: &Service) -> bool {
+    service.external_name.is_some() || !service.has_selector || store.slices(key).any(|slice| !service.selects(slice))
+}
+
+/// How many endpoints are ready, and the addresses of those that have the port of this `name`.
+/// `otherwise` is the port for slices that list none of that name.
+fn ready_pods(
+    store: &Store,
+    key: &Key,
+    prefers_ipv6: bool,
+    name: Option<&str>,
+    otherwise: Option<u16>,
+) -> (usize, Vec<SocketAddr>) {
+    // A dual-stack pod is in two slices and must count once, so only one family is used.
+    let has_preferred =
+        store.slices(key).flat_map(|slice| &slice.ready).any(|address| address.is_ipv6() == prefers_ipv6);
+    let in_family = |address: &&IpAddr| !has_preferred || address.is_ipv6() == prefers_ipv6;
+    let (mut addresses, mut pods) = (SmallVec::<[&IpAddr; 8]>::new(), Vec::new());
     for slice in store.slices(key) {
         let ready = slice.ready.iter().filter(in_family);
         addresses.extend(ready.clone());
-        if let Some(port) = slice.ports.iter().find(|port| Some(&port.name) == name) {
-            endpoints.pods.extend(ready.map(|address| SocketAddr::new(*address, port.number)));
+        if let Some(port) =
+            slice.ports.iter().find(|port| Some(&*port.name) == name).map(|port| port.number).or(otherwise)
+        {
+            pods.extend(ready.map(|address| SocketAddr::new(*address, port)));
         }
     }
-    // So must a pod that is moving from one slice to another.
+    // A pod that is moving from one slice to another must count once too.
     addresses.sort_unstable();
     addresses.dedup();
-    Endpoints { ready: addresses.len(), ..endpoints }
+    (addresses.len(), pods)
 }

@@ -6,7 +6,7 @@ use crate::net::tls::{Identity, Roots};
 use crate::routing::{ReplyBody, StaticReply};
 use crate::source::budget::MEBIBYTES_PER_NAMESPACE;
 use crate::source::key::{Id, Key, Kind};
-use crate::source::model::{BODY_LABEL, Body, Files, Object, Port, Reply, Secret, ServicePort, Unusable};
+use crate::source::model::{BODY_LABEL, Body, Files, Object, Reply, Secret, ServicePort, Unusable};
 use crate::source::problem::{Class, Problem};
 use crate::source::store::Store;
 use crate::source::subscription::Availability;
@@ -63,9 +63,7 @@ impl<'a> Lookup<'a> {
             }
             None => return self.report_absent(Kind::Service, key, "ServiceNotFound"),
         };
-        // An ExternalName Service need not list its ports.
-        let needs_entry = service.external_name.is_none() || matches!(port, Port::Name(_));
-        if needs_entry && service.port(port).is_none() {
+        if !service.has_port(port) {
             self.report(Class::Unresolved, "PortNotFound", format!("Service {:?} has no TCP port {port}", key.name()));
         }
     }

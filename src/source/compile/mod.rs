@@ -4,6 +4,7 @@
 
 mod backends;
 mod diagnose;
+mod guards;
 mod hosts;
 mod lookup;
 mod policy;
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::backends::Backends;
+pub use self::guards::Guards;
 use self::hosts::HostClaims;
 use self::lookup::Lookup;
 use self::route::Builder;
@@ -22,9 +24,9 @@ use super::key::{Id, Key, Kind};
 use super::maps::{Map, Set};
 use super::problem::Problem;
 use super::store::{Changes, Store};
-use crate::counts::{Registry, RouteCounts};
 use crate::net::tls::{Hosts, Identity};
 use crate::routing::{HostPattern, Route, RouteKind, Table};
+use crate::wake::{Registry, RouteCounts};
 
 const COMPILED: [Kind; 4] = [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy];
 
@@ -148,8 +150,6 @@ impl Compiler {
     /// side by side would make every step a wait for memory.
     fn build_all(&mut self, store: &Store) -> Applied {
         let count = COMPILED.into_iter().map(|kind| store.count(kind)).sum();
-        self.counts.reserve(count);
-        self.backends.reserve(count.min(store.count(Kind::Service)));
         let mut applied = Applied { table_changed: true, ..Applied::default() };
         let (mut built, mut hosts_changed) = (Vec::with_capacity(count), false);
         for id in compiled(store) {
@@ -165,10 +165,17 @@ impl Compiler {
         }
         self.nodes = built.into_iter().collect();
         self.readers = self.nodes.iter().flat_map(|(id, node)| node.readings(id)).collect();
-        self.table = Table::of(&self.nodes.values().flat_map(|node| &node.routes).collect::<Vec<_>>());
+        self.table = Table::of(self.nodes.values().flat_map(|node| &node.routes));
         self.wake.settle(&self.counts);
         applied.hosts = hosts_changed.then(|| self.hosts.rebuild(&self.nodes, &mut applied.touched));
         applied
+    }
+
+    /// The Services behind routes that have access rules.
+    pub fn guarded_services(&self) -> Set<Key> {
+        let guarded = self.nodes.values().flat_map(|node| &node.routes).filter(|route| route.is_guarded());
+        let apps = guarded.flat_map(|route| route.target.iter());
+        apps.map(|app| Key::new(app.backend().namespace(), app.backend().service())).collect()
     }
 
     /// The objects to build again.

@@ -93,7 +93,7 @@ fn review_target(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy, targ
 }
 
 fn review_follower(lookup: &mut Lookup<'_>, follower: &Key) {
-    if let Some(service) = follower.name().strip_prefix(crate::counts::SERVICE_MARK) {
+    if let Some(service) = follower.name().strip_prefix(crate::wake::SERVICE_MARK) {
         let service = follower.sibling(service);
         if lookup.get(Kind::Service, &service).is_none() {
             lookup.report_absent(Kind::Service, &service, "ServiceNotFound");

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::backends::Backends;
 use super::lookup::Lookup;
 use super::{Rare, policy};
-use crate::counts::Registry;
 use crate::routing::{ColdStart, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 use crate::source::key::{Id, Key, Kind};
 use crate::source::model::{self, Ingress, Object, RouteSpec, ServicePort};
 use crate::source::problem::Class;
-use crate::upstream::Backend;
+use crate::wake::App;
+use crate::wake::Registry;
 
 pub struct Builder<'a> {
     pub lookup: Lookup<'a>,
@@ -111,7 +111,7 @@ impl Builder<'_> {
         let routes = given.backends.iter().map(|(target, rules)| {
             let counts = target.as_ref().map_or_else(
                 || Arc::clone(self.counts.unmatched()),
-                |target| self.counts.counts(&crate::counts::service_key(key.namespace(), target.service.name())),
+                |target| self.counts.counts(&crate::wake::service_key(key.namespace(), target.service.name())),
             );
             Route::new(
                 id.clone(),
@@ -124,7 +124,7 @@ impl Builder<'_> {
         routes.collect()
     }
 
-    fn backend(&mut self, target: &ServicePort) -> Arc<Backend> {
+    fn backend(&mut self, target: &ServicePort) -> Arc<App> {
         self.lookup.check_service(target);
         self.backends.get(self.lookup.store, target)
     }

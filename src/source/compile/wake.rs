@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Node;
-use crate::counts::Registry;
 use crate::source::index::Index;
+use crate::wake::Registry;
 
 /// Bounds what one request can cost, and the memory of a long chain.
 const MOST_FOLLOWERS: usize = 256;

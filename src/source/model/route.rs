@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::fields::{self, Reply, ServicePort};
 use super::{parse, scaling};
 use crate::api::{duration, http_scaled_object, interceptor_route as api};
-use crate::counts::WindowSpec;
 use crate::routing::{HeaderMatch, HostPattern, Overflow, PathPattern, Rule, Timeouts};
 use crate::source::key::{Key, Kind};
+use crate::wake::WindowSpec;
 
 const SALVAGED_HOSTS: usize = 1000;
 

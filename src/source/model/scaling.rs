@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{fields, parse};
 use crate::api::http_scaled_object::{self, DEFAULT_TARGET};
-use crate::counts::WindowSpec;
 use crate::source::key::Kind;
+use crate::wake::WindowSpec;
 
 const FIELD: &str = "spec.scalingMetric.requestRate";
 const DEFAULT_WINDOW: (Duration, Duration) = (Duration::from_mins(1), Duration::from_secs(1));

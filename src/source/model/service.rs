@@ -1,9 +1,12 @@
 //! Services and their EndpointSlices.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Port, parse};
 use crate::source::key::Key;
@@ -14,26 +17,36 @@ pub struct Service {
     ports: Box<[NamedPort]>,
     pub external_name: Option<Arc<str>>,
     pub prefers_ipv6: bool,
+    pub is_headless: bool,
+    pub has_selector: bool,
+    pub cluster_ips: Box<[IpAddr]>,
 }
 
 pub struct NamedPort {
     pub name: Box<str>,
     pub number: u16,
+    /// A Service's `targetPort`, if that is a number.
+    pub target: Option<u16>,
     pub protocol: AppProtocol,
 }
 
 impl std::hash::Hash for NamedPort {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.name, self.number, self.protocol as u8).hash(state);
+        (&self.name, self.number, self.target, self.protocol as u8).hash(state);
     }
 }
 
-/// The ready addresses of one slice.
+/// The addresses of one slice.
 #[derive(Hash)]
 pub struct Slice {
     pub service: Key,
     pub ports: Box<[NamedPort]>,
     pub ready: Box<[IpAddr]>,
+    pub unready: Box<[IpAddr]>,
+    /// Its label says that Kubernetes' own controller writes it.
+    is_managed: bool,
+    /// In Unix seconds.
+    pub created: i64,
 }
 
 /// Every endpoint of one slice.
@@ -60,6 +73,11 @@ impl Service {
             external_name: Option<String>,
             ports: Option<Vec<WirePort>>,
             ip_families: Option<Vec<String>>,
+            selector: Option<BTreeMap<String, IgnoredAny>>,
+            #[serde(rename = "clusterIP")]
+            cluster_ip: Option<String>,
+            #[serde(rename = "clusterIPs")]
+            cluster_ips: Option<Vec<String>>,
         }
         let spec: Spec = parse("spec", spec)?;
         let external_name = match (spec.r#type.as_deref(), spec.external_name) {
@@ -68,7 +86,27 @@ impl Service {
             _ => None,
         };
         let prefers_ipv6 = spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6");
-        Ok(Self { ports: tcp_ports(spec.ports), external_name, prefers_ipv6 })
+        let cluster_ips = spec.cluster_ips.as_deref().unwrap_or(spec.cluster_ip.as_slice());
+        Ok(Self {
+            ports: tcp_ports(spec.ports),
+            external_name,
+            prefers_ipv6,
+            is_headless: cluster_ips.iter().any(|address| address == "None"),
+            has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
+            cluster_ips: cluster_ips.iter().filter_map(|address| address.parse().ok()).collect(),
+        })
+    }
+
+    /// Whether the slice lists pods that the Service selects, as opposed to addresses that someone wrote down.
+    /// The label alone could be forged, but the controller corrects such a slice if its Service has a selector.
+    pub fn selects(&self, slice: &Slice) -> bool {
+        self.has_selector && slice.is_managed
+    }
+
+    /// Whether a route may name this port. A Service that is only a DNS name need not list its ports.
+    pub fn has_port(&self, wanted: &Port) -> bool {
+        let is_name_only = self.external_name.is_some() || (self.is_headless && self.ports.is_empty());
+        self.port(wanted).is_some() || (is_name_only && matches!(wanted, Port::Number(_)))
     }
 
     pub fn port(&self, wanted: &Port) -> Option<&NamedPort> {
@@ -82,9 +120,24 @@ impl Service {
 impl Slice {
     pub(super) fn decode(service: Key, json: &str) -> Result<Self, String> {
         let slice: WireSlice = parse("", json)?;
-        let ready = slice.addressed()?.into_iter().filter(|(_, endpoint)| endpoint.is_ready());
-        let ready = ready.map(|(address, _)| address).collect();
-        Ok(Self { service, ports: tcp_ports(slice.ports), ready })
+        let addressed = slice.addressed()?;
+        let addresses = |is_ready: bool| {
+            addressed
+                .iter()
+                .filter(|(_, endpoint)| endpoint.is_ready() == is_ready)
+                .map(|(address, _)| *address)
+                .collect()
+        };
+        let (ready, unready) = (addresses(true), addresses(false));
+        let manager = slice.metadata.labels.and_then(|labels| labels.managed_by);
+        Ok(Self {
+            service,
+            ports: tcp_ports(slice.ports),
+            ready,
+            unready,
+            is_managed: manager.as_deref() == Some("endpointslice-controller.k8s.io"),
+            created: slice.metadata.creation_timestamp.map_or(i64::MAX, jiff::Timestamp::as_second),
+        })
     }
 }
 
@@ -111,6 +164,7 @@ impl Replicas {
 struct WirePort {
     name: Option<Box<str>>,
     port: Option<u16>,
+    target_port: Option<IntOrString>,
     protocol: Option<String>,
     app_protocol: Option<String>,
 }
@@ -123,7 +177,11 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
             Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
             _ => AppProtocol::Http,
         };
-        Some(NamedPort { name: port.name.unwrap_or_default(), number: port.port?, protocol })
+        let target = match port.target_port {
+            Some(IntOrString::Int(number @ 1..)) => u16::try_from(number).ok(),
+            _ => None,
+        };
+        Some(NamedPort { name: port.name.unwrap_or_default(), number: port.port?, target, protocol })
     })
     .collect()
 }
@@ -131,6 +189,8 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct WireSlice {
+    #[serde(default)]
+    metadata: WireMetadata,
     address_type: Option<String>,
     endpoints: Option<Vec<WireEndpoint>>,
     ports: Option<Vec<WirePort>>,
@@ -142,6 +202,19 @@ struct WireEndpoint {
     addresses: Option<Vec<String>>,
     conditions: Option<Conditions>,
     target_ref: Option<TargetRef>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireMetadata {
+    creation_timestamp: Option<jiff::Timestamp>,
+    labels: Option<WireLabels>,
+}
+
+#[derive(Deserialize)]
+struct WireLabels {
+    #[serde(rename = "endpointslice.kubernetes.io/managed-by")]
+    managed_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]

@@ -1,0 +1,136 @@
+//! One attempt to send a request to one pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Response, StatusCode};
+
+use super::spare_head::SpareHead;
+use super::{response_head, transport};
+use crate::clock::Moment;
+use crate::http::body::Body;
+use crate::http::error::Error;
+use crate::http::exchange::Exchange;
+use crate::http::hold::Waiter;
+use crate::net::BoxError;
+use crate::net::tls::Alpn;
+use crate::upstream::{Backend, Connection, DialError, Failure, Keeper, Lease, Outgoing, Transport};
+
+/// How often a request that has already waited asks again for the memory to be forwarded.
+const MEMORY_RECHECK: Duration = Duration::from_millis(20);
+
+pub(super) enum Attempt {
+    Response(Response<Body>),
+    /// No backend has acted on the request, or it is safe to repeat.
+    Again,
+    /// The same, and it was this pod's fault.
+    Refused(Lease, BoxError),
+}
+
+/// What one attempt leaves to the next.
+#[derive(Default)]
+pub(super) struct Tries {
+    /// A reused connection has failed the request, so it takes a new one. That bounds replays at one.
+    needs_new_connection: bool,
+    /// How many responses it has got.
+    pub(super) responses: u32,
+    /// The head that was sent, if it may have to be sent again.
+    pub(super) spare: Option<SpareHead>,
+}
+
+pub(super) async fn attempt(
+    exchange: &mut Exchange,
+    waiter: &mut Waiter<'_>,
+    backend: &Backend,
+    mut lease: Lease,
+    tries: &mut Tries,
+) -> Result<Attempt, Error> {
+    let transport = transport::choose(exchange, waiter.route, backend)?;
+    let (memory, has_body) = (exchange.session.options().capacity.memory, exchange.request.has_body);
+    while exchange.limits.memory.forwarding.is_none() {
+        exchange.limits.memory.forwarding =
+            memory.reserve(memory.exchange(transport.versions != Alpn::Http1, has_body));
+        match exchange.limits.memory.forwarding {
+            Some(_) => {}
+            None if waiter.hold.has_waited() => Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await,
+            None => return Err(Error::Overloaded("memory")),
+        }
+    }
+    let reused = if tries.needs_new_connection { None } else { reuse(exchange, &mut lease, &transport)? };
+    let connection = match reused {
+        Some(connection) => connection,
+        None => {
+            match Box::pin(exchange.session.pool().dial(&lease, &transport, exchange.limits.timeouts.connect)).await {
+                Ok(connection) => connection,
+                Err(DialError::Gone) => return Ok(Attempt::Again),
+                Err(DialError::Refused(error)) => return Ok(Attempt::Refused(lease, error.into())),
+                Err(DialError::Prohibited(reason)) => return Err(reason.into()),
+                Err(error @ DialError::Tls(_)) => return Err(Error::Tls(error.into())),
+                Err(error @ DialError::NotHttp2(_)) => return Err(Error::BadResponse(error.into())),
+            }
+        }
+    };
+    waiter.hold.release();
+    if transport.versions == Alpn::Either && !connection.is_http2() {
+        exchange.limits.memory.forwarding = Some(memory.charge(memory.exchange(false, has_body)));
+    }
+
+    let Exchange { request, limits, record, session } = exchange;
+    let (was_reused, policy) = (connection.is_reused(), waiter.route.policy.as_ref());
+    let may_repeat = request.is_replayable() && (was_reused || policy.is_some_and(|policy| policy.retry.is_some()));
+    tries.spare = may_repeat.then(|| SpareHead::of(&request.head, request.survey.bytes));
+    // A request that has come this far without a pause needs no second look at the clock.
+    let is_prompt = was_reused && !waiter.hold.has_waited() && tries.responses == 0 && policy.is_none();
+    let now = if is_prompt { record.began } else { Moment::now() };
+    let keeper = request.pinned.clone().map_or_else(|| Keeper::Pool(Arc::clone(session.pool())), Keeper::Client);
+    let (outgoing, mut lease) = (Outgoing { head: &mut request.head, body: &mut request.body }, Some(lease));
+    let was_sent_before = std::mem::replace(&mut record.was_sent, true);
+    match connection.send(outgoing, &mut lease, keeper, now, limits.timeouts.response_header).await {
+        Ok(mut response) => {
+            let status = response.status();
+            if status == StatusCode::SWITCHING_PROTOCOLS && request.upgrade.is_none() {
+                return Err(Error::BadResponse("an upgrade that nobody asked for".into()));
+            }
+            response_head::prepare(status, response.headers_mut(), request.head.version)?;
+            tries.responses += 1;
+            Ok(Attempt::Response(response.map(Body::from)))
+        }
+        Err(Failure::Unsent(unsent)) => {
+            let (head, body) = unsent.into_parts();
+            (request.head.uri, request.head.headers, request.body) = (head.uri, head.headers, body);
+            (tries.spare, record.was_sent) = (None, was_sent_before);
+            // One stale connection says nothing about the pod. A second failure does, and slows the loop down.
+            Ok(match lease.filter(|_| !was_reused || std::mem::replace(&mut tries.needs_new_connection, true)) {
+                Some(lease) => Attempt::Refused(lease, "the connection closed before the request was sent".into()),
+                None => Attempt::Again,
+            })
+        }
+        Err(Failure::Broken(error)) => {
+            let spare = tries.spare.take().filter(|_| was_reused && !tries.needs_new_connection);
+            spare.ok_or(Error::Broken(error))?.restore(&mut request.head);
+            tries.needs_new_connection = true;
+            waiter.hold.note_acceptance();
+            Ok(Attempt::Again)
+        }
+        Err(Failure::Tls(error)) => Err(Error::Tls(error)),
+        Err(Failure::Malformed(error)) => Err(Error::BadResponse(error)),
+        Err(Failure::ClientBody) => Err(Error::ClientBody),
+        Err(Failure::TimedOut) => Err(Error::HeaderTimeout),
+    }
+}
+
+/// A connection that is open already, if there is one that this request may use.
+fn reuse(exchange: &Exchange, lease: &mut Lease, transport: &Transport<'_>) -> Result<Option<Connection>, Error> {
+    let Exchange { request, session, .. } = exchange;
+    let connection = match &request.pinned {
+        Some(pinned) if transport.versions == Alpn::Http1 => pinned.reuse(lease, transport),
+        // A tunnel never gives its connection back, so it gains little from a used one.
+        _ if request.upgrade.is_some() => None,
+        _ => session.pool().reuse(lease, transport, !request.is_replayable()),
+    };
+    // Another namespace may have begun to guard the address since the connection was made.
+    if let Some((namespace, connection)) = transport.chosen_by.zip(connection.as_ref()) {
+        session.options().egress.check_guard(namespace, connection.remote())?;
+    }
+    Ok(connection)
+}

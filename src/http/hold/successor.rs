@@ -1,0 +1,50 @@
+//! Follows a held request's route through edits, replacement and deletion.
+
+use std::sync::Arc;
+
+use crate::http::error::Error;
+use crate::http::exchange::Exchange;
+use crate::http::filters::access;
+use crate::routing::Route;
+
+/// The route to wait on instead, if nothing would wake the app for this one any more. That is the route's new
+/// version with another Service, or the route that has taken its place in front of the same Service.
+pub(super) fn follow(exchange: &mut Exchange, route: &Route) -> Result<Option<Arc<Route>>, Error> {
+    let Some(successor) = admitted_successor(exchange, route)? else { return Ok(None) };
+    Ok((!has_same_app(&successor, route) || !Arc::ptr_eq(&successor.counts, &route.counts)).then_some(successor))
+}
+
+/// Applies the access rules that are in force when a request's wait ends. If its route has only just been deleted,
+/// it goes on under the rules that it came in with.
+pub(super) fn check_access(exchange: &mut Exchange, route: &Route) -> Result<(), Error> {
+    match admitted_successor(exchange, route) {
+        Ok(_) | Err(Error::RouteGone) => Ok(()),
+        Err(refusal) => Err(refusal),
+    }
+}
+
+/// `None` while the route itself is in the table.
+fn admitted_successor(exchange: &mut Exchange, route: &Route) -> Result<Option<Arc<Route>>, Error> {
+    let table = exchange.session.options().table.load();
+    if table.rivals(route).any(|rival| std::ptr::eq(Arc::as_ptr(rival), route)) {
+        return Ok(None);
+    }
+    let has_app = |other: &Route| has_same_app(other, route);
+    let has_name = |other: &Route| (&other.id.namespace, &other.id.name) == (&route.id.namespace, &route.id.name);
+    let (host, head) = (exchange.request.normalized_host(), &exchange.request.head);
+    let found = table.find(&host, head.uri.path(), &head.headers).map_err(|_| Error::AmbiguousPath)?;
+    // The head has been rewritten for the app, so a rule's headers may no longer match it.
+    let successor = found
+        .map(|found| found.route)
+        .filter(|other| has_name(other) || has_app(other))
+        .or_else(|| table.find_for_any_headers(&host, head.uri.path(), has_name))
+        .or_else(|| table.find_for_any_headers(&host, head.uri.path(), has_app))
+        .cloned()
+        .ok_or(Error::RouteGone)?;
+    access::check_again(&mut exchange.request, &exchange.session, &successor)?;
+    Ok(Some(successor))
+}
+
+fn has_same_app(one: &Route, other: &Route) -> bool {
+    one.target.as_ref().zip(other.target.as_ref()).is_some_and(|(one, other)| Arc::ptr_eq(one, other))
+}

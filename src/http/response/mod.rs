@@ -1,0 +1,48 @@
+//! The last stage: the result becomes a response, whose body or tunnel takes over the exchange.
+
+mod deadline;
+mod read_timeout;
+mod tunnel;
+
+use bytes::Bytes;
+use http::{Response, StatusCode, Version};
+use http_body::Body as _;
+
+use self::deadline::Bounded;
+pub(super) use self::deadline::within;
+use self::read_timeout::ReadTimeout;
+use super::body::Body;
+use super::cause::Cause;
+use super::error::Error;
+use super::exchange::{CLIENT_LEFT, Exchange};
+use super::reply;
+
+pub(super) fn conclude(result: Result<Response<Body>, Error>, mut exchange: Box<Exchange>) -> Response<Body> {
+    let mut response = result.unwrap_or_else(|error| reply::error(&mut exchange, &error));
+    exchange.record.or_unmatched(exchange.session.options().counts.unmatched());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        tunnel::open(&mut response, exchange);
+        return response;
+    }
+    let record = &mut exchange.record;
+    record.status = if record.cause == Some(Cause::RequestBody) { CLIENT_LEFT } else { response.status() };
+    exchange.request.forget();
+    // hyper would otherwise answer in the backend's version.
+    *response.version_mut() = Version::HTTP_11;
+    if let Some(status) = response.body().sent_as {
+        *response.status_mut() = status;
+    }
+
+    let (body, read_timeout) = (response.body_mut(), exchange.limits.read_timeout);
+    if !read_timeout.is_zero()
+        && let Some(backend) = body.take_backend()
+    {
+        *body = Body::boxed(ReadTimeout::new(backend, read_timeout));
+    }
+    let deadline = exchange.deadline().filter(|_| !body.is_end_stream());
+    body.exchange = Some(exchange);
+    if let Some(deadline) = deadline {
+        *body = Body::boxed(Bounded::new(std::mem::replace(body, Bytes::new().into()), deadline));
+    }
+    response
+}

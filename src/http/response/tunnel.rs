@@ -1,0 +1,117 @@
+//! An upgraded connection: bytes both ways, counted until it closes.
+
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use http::header::UPGRADE;
+use http::{Response, StatusCode};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::http::body::Body;
+use crate::http::exchange::Exchange;
+use crate::net::io::NARROW_READ;
+use crate::upstream::ResponseBody;
+
+/// Just under the size at which a stream would ask the budget for larger buffers.
+const PIECE: usize = NARROW_READ - 1;
+/// Once one side has closed, the other may be silent for this long.
+const HALF_OPEN_FOR: Duration = Duration::from_secs(5);
+/// A WebSocket has no half-closed state. Once the pod has closed one, the client gets this long, whatever it sends.
+const CLOSING_WEBSOCKET_FOR: Duration = Duration::from_secs(3);
+
+type Side = TokioIo<Upgraded>;
+
+pub(super) fn open(response: &mut Response<Body>, mut exchange: Box<Exchange>) {
+    let backend = hyper::upgrade::on(&mut *response);
+    let lease = response.body_mut().take_backend().and_then(ResponseBody::into_lease);
+    let Some(client) = exchange.request.upgrade.take() else { return };
+    let is_websocket =
+        response.headers().get(UPGRADE).is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    exchange.record.status = StatusCode::SWITCHING_PROTOCOLS;
+    exchange.request.forget();
+    tokio::spawn(async move {
+        let relayed = relay(client, backend, is_websocket);
+        let result = match exchange.deadline() {
+            None => relayed.await,
+            Some(deadline) => {
+                Box::pin(timeout_at(deadline.instant(), relayed)).await.unwrap_or_else(|late| Err(late.into()))
+            }
+        };
+        if let Err(error) = result {
+            tracing::debug!(route = exchange.record.route_key(), %error, "an upgraded connection broke");
+        }
+        drop((lease, exchange));
+    });
+}
+
+async fn relay(client: OnUpgrade, backend: OnUpgrade, is_websocket: bool) -> io::Result<()> {
+    let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+    let mut backend = TokioIo::new(backend.await.map_err(io::Error::other)?);
+    let (mut up, mut down) = (Direction::default(), Direction::default());
+    let mut silence = pin!(sleep(HALF_OPEN_FOR));
+    let mut is_closing = false;
+    poll_fn(|cx| {
+        let up_is_over = up.poll(cx, &mut client, &mut backend)?.is_ready();
+        let down_is_over = down.poll(cx, &mut backend, &mut client)?.is_ready();
+        if up_is_over == down_is_over {
+            return if up_is_over { Poll::Ready(Ok(())) } else { Poll::Pending };
+        }
+        let has_moved = std::mem::take(&mut up.has_moved) | std::mem::take(&mut down.has_moved);
+        if is_websocket && down_is_over {
+            if !std::mem::replace(&mut is_closing, true) {
+                silence.as_mut().reset(Instant::now() + CLOSING_WEBSOCKET_FOR);
+            }
+        } else if has_moved || up.unsent.len() + down.unsent.len() > 0 {
+            // Bytes that wait for a slow reader are not silence.
+            silence.as_mut().reset(Instant::now() + HALF_OPEN_FOR);
+        }
+        silence.as_mut().poll(cx).map(Ok)
+    })
+    .await
+}
+
+/// It reads onto the stack, so an idle tunnel holds no buffer.
+#[derive(Default)]
+struct Direction {
+    unsent: Bytes,
+    has_ended: bool,
+    is_shut: bool,
+    has_moved: bool,
+}
+
+impl Direction {
+    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Side, to: &mut Side) -> Poll<io::Result<()>> {
+        while !self.is_shut {
+            while !self.unsent.is_empty() {
+                let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.unsent))?;
+                if written == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                }
+                self.unsent.advance(written);
+            }
+            self.unsent = Bytes::new();
+            if self.has_ended {
+                ready!(Pin::new(&mut *to).poll_shutdown(cx))?;
+                self.is_shut = true;
+                break;
+            }
+            let mut space = [MaybeUninit::uninit(); PIECE];
+            let mut piece = ReadBuf::uninit(&mut space);
+            if Pin::new(&mut *from).poll_read(cx, &mut piece)?.is_pending() {
+                ready!(Pin::new(&mut *to).poll_flush(cx))?;
+                return Poll::Pending;
+            }
+            (self.unsent, self.has_ended, self.has_moved) =
+                (Bytes::copy_from_slice(piece.filled()), piece.filled().is_empty(), true);
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,11 @@
+//! Serves HTTP/1 and HTTP/2 on a client's connection.
+
+mod connection;
+mod http1;
+mod http2;
+mod settings;
+mod tap;
+mod target;
+
+pub(super) use self::connection::serve;
+pub(super) use self::settings::{HttpService, Settings};

@@ -1,0 +1,56 @@
+//! A connection's place in the limits, and the choice of its worker.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+
+use prometheus::IntGauge;
+
+use super::state::State;
+use crate::net::memory::Reservation;
+
+/// At most this many connections over the limit are being refused at one time. The rest wait in the kernel.
+const MAX_SURPLUS: usize = 64;
+
+pub(super) static OPEN: LazyLock<IntGauge> = LazyLock::new(|| {
+    prometheus::register_int_gauge!("wakegate_connections", "Open client connections.").expect("a valid, unique metric")
+});
+
+#[derive(Debug)]
+pub struct ConnectionPermit {
+    pub(super) state: Arc<State>,
+    pub(super) worker: usize,
+    /// `None` for a connection over the limit.
+    memory: Option<Reservation>,
+}
+
+impl ConnectionPermit {
+    /// Picks the worker with the fewest connections. `None` if there is no room even to refuse the connection.
+    pub(super) fn acquire(state: &Arc<State>, cost: usize) -> Option<Self> {
+        let capacity = &state.capacity;
+        let has_room = state.connections().saturating_sub(state.surplus.load(Relaxed)) < capacity.max_connections;
+        let memory = has_room.then(|| capacity.memory.reserve(cost)).flatten();
+        if memory.is_none() {
+            state.surplus.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SURPLUS).then_some(count + 1)).ok()?;
+        }
+        let (worker, least_busy) =
+            state.workers.iter().enumerate().min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
+        least_busy.connections.fetch_add(1, Relaxed);
+        OPEN.inc();
+        Some(Self { state: Arc::clone(state), worker, memory })
+    }
+
+    /// The connection is over the limit, and was accepted only to be told so.
+    pub fn is_surplus(&self) -> bool {
+        self.memory.is_none()
+    }
+}
+
+impl Drop for ConnectionPermit {
+    fn drop(&mut self) {
+        self.state.workers[self.worker].connections.fetch_sub(1, Relaxed);
+        if self.is_surplus() {
+            self.state.surplus.fetch_sub(1, Relaxed);
+        }
+        OPEN.dec();
+    }
+}

@@ -1,0 +1,92 @@
+//! The workers. Each is a thread with a runtime of its own, so that a request never changes threads.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::accept::{self, Accepted};
+use super::state::{State, Worker};
+use crate::clock::or_never;
+use crate::net::memory::Capacity;
+
+/// This is above tokio's 61, so that a busy worker serves all its ready connections before it polls for more.
+const TASKS_BETWEEN_EVENT_CHECKS: u32 = 255;
+
+/// Serves until it is drained or dropped.
+#[derive(Debug)]
+pub struct Server {
+    state: Arc<State>,
+    accepting: Vec<JoinHandle<()>>,
+    /// A worker ends when its sender is dropped.
+    _keep_workers: Vec<oneshot::Sender<Infallible>>,
+}
+
+impl Server {
+    pub fn start(worker_count: usize, capacity: Capacity) -> io::Result<Self> {
+        let (mut workers, mut keep_workers) = (Vec::new(), Vec::new());
+        for index in 0..worker_count.max(1) {
+            let runtime = Builder::new_current_thread()
+                .enable_all()
+                .event_interval(TASKS_BETWEEN_EVENT_CHECKS)
+                .max_blocking_threads(4)
+                .thread_name("resolver")
+                .build()?;
+            workers.push(Worker { runtime: runtime.handle().clone(), connections: AtomicUsize::new(0) });
+            let (keep, dropped) = oneshot::channel();
+            keep_workers.push(keep);
+            std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+                let _ = runtime.block_on(dropped);
+                runtime.shutdown_background();
+            })?;
+        }
+        let state = Arc::new(State {
+            capacity,
+            workers: workers.into(),
+            surplus: AtomicUsize::new(0),
+            is_winding_down: AtomicBool::new(false),
+            drain: CancellationToken::new(),
+        });
+        Ok(Self { state, accepting: Vec::new(), _keep_workers: keep_workers })
+    }
+
+    /// Runs `serve` for each connection to `listener`. `cost` is the memory that an idle one takes.
+    pub fn listen<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        listener: TcpListener,
+        cost: usize,
+        serve: impl Fn(Accepted) -> F + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        self.accepting.push(accept::start(listener, &self.state, cost, serve)?);
+        Ok(())
+    }
+
+    /// From now on each HTTP/1 response ends its connection, so that clients move elsewhere before the drain.
+    pub fn wind_down(&self) {
+        self.state.is_winding_down.store(true, Relaxed);
+    }
+
+    /// Stops accepting, and waits for every connection to end. A `timeout` of zero is no limit.
+    /// Returns how many connections outlasted it.
+    pub async fn drain(mut self, timeout: Duration) -> usize {
+        self.wind_down();
+        self.state.drain.cancel();
+        let drained = async {
+            for accepting in self.accepting.drain(..) {
+                let _ = accepting.await;
+            }
+            while self.state.connections() > 0 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let _ = tokio::time::timeout(or_never(timeout), drained).await;
+        self.state.connections()
+    }
+}
