@@ -233,6 +233,13 @@ rules:
     - patch
     - delete
   - apiGroups:
+    - autoscaling
+    resources:
+    - horizontalpodautoscalers
+    verbs:
+    - get
+    - patch
+  - apiGroups:
     - ""
     resources:
     - services
@@ -342,6 +349,7 @@ rules:
     - ""
     resourceNames:
     - wakegate-settings
+    - wakegate-host-claims
     resources:
     - configmaps
     verbs:
@@ -358,6 +366,17 @@ metadata:
     app.kubernetes.io/instance: "wakegate"
     app.kubernetes.io/version: "0.1.0"
 rules:
+  - apiGroups:
+    - ""
+    resourceNames:
+    - wakegate-host-claims
+    resources:
+    - configmaps
+    verbs:
+    - list
+    - watch
+    - create
+    - patch
   - apiGroups:
     - coordination.k8s.io
     resources:
@@ -591,6 +610,8 @@ spec:
               value: "8080"
             - name: KEDA_HTTP_SHUTDOWN_DELAY
               value: "5s"
+            - name: WAKEGATE_HOST_CLAIMS
+              value: "wakegate/wakegate-host-claims"
             - name: WAKEGATE_NAMESPACE
               value: "wakegate"
             - name: WAKEGATE_SETTINGS_CONFIG_MAP
@@ -706,6 +727,8 @@ spec:
               value: "wakegate-scaler"
             - name: KEDA_HTTP_OPERATOR_NAMESPACE
               value: "wakegate"
+            - name: WAKEGATE_HOST_CLAIMS
+              value: "wakegate/wakegate-host-claims"
           ports:
             - containerPort: 8443
               name: metrics

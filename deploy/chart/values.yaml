@@ -21,6 +21,10 @@ crds:
 watchNamespaces: []
 ignoreNamespaces: []
 
+# A host belongs to the namespace that names it first. Every namespace may use the hosts listed here,
+# such as api.example.com, "*.example.com" or "*".
+sharedHosts: []
+
 logging:
   level: info
   # console or json

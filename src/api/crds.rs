@@ -11,8 +11,16 @@ const READY: (&str, &str, &str) = ("Ready", "string", r#".status.conditions[?(@.
 const AGE: (&str, &str, &str) = ("Age", "date", ".metadata.creationTimestamp");
 
 /// The definitions of HTTPScaledObject, InterceptorRoute and RoutePolicy.
-pub fn all() -> [Value; 3] {
+pub fn ours() -> [Value; 3] {
     [http_scaled_objects(), interceptor_routes(), route_policies()]
+}
+
+/// Every custom kind that a manifest file is checked against.
+pub fn all() -> Vec<Value> {
+    // The ScaledObject is KEDA's to define and to validate, so any object passes.
+    let version = json!({"schema": {"openAPIV3Schema": {"type": "object"}}});
+    let scaled_objects = json!({"spec": {"names": {"kind": "ScaledObject"}, "versions": [version]}});
+    ours().into_iter().chain([scaled_objects]).collect()
 }
 
 /// The structural schema of `T`, as Kubernetes wants it: no references, and no null types.

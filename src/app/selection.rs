@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::source::{self, Origin};
+use crate::source::{self, HostOptions, Origin};
 
 pub struct Selection {
     /// Read in place of a cluster.
@@ -12,6 +12,7 @@ pub struct Selection {
     pub namespaces: Vec<String>,
     pub ignored_namespaces: Vec<String>,
     pub ingress_class: Option<String>,
+    pub hosts: HostOptions,
 }
 
 impl Selection {
@@ -30,6 +31,7 @@ impl Selection {
             namespaces: self.namespaces,
             ignored_namespaces: self.ignored_namespaces,
             ingress_class: self.ingress_class,
+            hosts: self.hosts,
         }
     }
 }

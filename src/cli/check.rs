@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::shared::HostArgs;
 use crate::app;
 use crate::source::{Class, Kind, Options, Origin, Problem, Snapshot};
 use crate::telemetry::log::escaped;
@@ -17,14 +18,18 @@ pub struct Args {
     /// Also check the Ingresses of this class, and the Secrets that are named [default: none]
     #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
     ingress_class: Option<String>,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
-pub fn run(Args { mut paths, ingress_class }: Args) -> app::Result<ExitCode> {
+pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCode> {
     for path in paths.iter_mut().filter(|path| path.as_os_str() == "-") {
         *path = "/dev/stdin".into();
     }
+    let mut hosts = hosts.options();
+    hosts.claims.get_or_insert_with(|| HostArgs::record_in("wakegate"));
     let origin = Origin::Manifests(PathBuf::new());
-    let options = Options { origin, namespaces: Vec::new(), ignored_namespaces: Vec::new(), ingress_class };
+    let options = Options { origin, namespaces: Vec::new(), ignored_namespaces: Vec::new(), ingress_class, hosts };
     let snapshot = Snapshot::of_files(&paths, &options);
 
     let mut findings: Vec<_> = snapshot.mistakes.iter().map(|mistake| (true, mistake.to_string())).collect();
@@ -57,9 +62,18 @@ pub fn run(Args { mut paths, ingress_class }: Args) -> app::Result<ExitCode> {
     Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Secrets are seldom kept beside manifests, and a closed route's cause is reported on its policy.
+/// Secrets, pods and ScaledObjects may well be kept elsewhere, and a closed route's cause is reported on its policy.
 fn is_error(problem: &Problem) -> bool {
-    problem.class != Class::Unknown && !matches!(problem.reason, "SecretNotFound" | "NoRules" | "Closed")
+    const WARNINGS: [&str; 7] = [
+        "SecretNotFound",
+        "NoScaledObject",
+        "NoRules",
+        "Closed",
+        "AnnotationIgnored",
+        "GuardedByName",
+        "HostsExcluded",
+    ];
+    problem.class != Class::Unknown && !WARNINGS.contains(&problem.reason)
 }
 
 fn counted(count: usize, one: &str, many: &str) -> String {

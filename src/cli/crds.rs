@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: Args) -> crate::app::Result {
     let Args { name } = args;
     let mut out = std::io::stdout().lock();
-    for crd in crds::all() {
+    for crd in crds::ours() {
         if name.as_ref().is_none_or(|name| crd["spec"]["names"]["plural"] == **name) {
             write!(out, "---\n{}", serde_saphyr::to_string(&crd)?)?;
         }

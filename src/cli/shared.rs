@@ -6,7 +6,11 @@ use std::path::PathBuf;
 pub use super::otel::OtelArgs;
 use super::values::{self, List};
 use crate::app::Selection;
+use crate::routing::HostPattern;
+use crate::source::{HostOptions, Key};
 use crate::telemetry::log::{self, Encoder, Format, TimeEncoding, Verbosity};
+
+const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
@@ -59,6 +63,38 @@ pub struct ClusterArgs {
     /// Serve the Ingresses of this class [default: none, and no Ingress or Secret is read]
     #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
     pub ingress_class: Option<String>,
+    #[command(flatten)]
+    pub hosts: HostArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Routes")]
+pub struct HostArgs {
+    /// Hosts that every namespace may use, such as api.example.com, *.example.com or *, comma-separated [default: none]
+    #[arg(long, env = "WAKEGATE_SHARED_HOSTS", value_name = "HOSTS")]
+    #[arg(default_value = "", hide_default_value = true, value_parser = values::hosts)]
+    shared_hosts: List<HostPattern>,
+    /// The ConfigMap in which the operator records who owns each host
+    /// [default: wakegate-host-claims in the pod's own namespace; for check and explain, in wakegate]
+    #[arg(long, env = "WAKEGATE_HOST_CLAIMS", value_name = "NAMESPACE/NAME", value_parser = values::key)]
+    host_claims: Option<Key>,
+}
+
+impl HostArgs {
+    /// The record's default name in a namespace.
+    pub fn record_in(namespace: &str) -> Key {
+        Key::new(namespace.trim(), "wakegate-host-claims")
+    }
+
+    /// The record is in the pod's own namespace, unless a setting names it.
+    pub fn options(self) -> HostOptions {
+        let usual = || Some(Self::record_in(&std::fs::read_to_string(POD_NAMESPACE).ok()?));
+        HostOptions {
+            shared: self.shared_hosts,
+            needs_claims: self.host_claims.is_some(),
+            claims: self.host_claims.or_else(usual),
+        }
+    }
 }
 
 impl ClusterArgs {
@@ -70,6 +106,7 @@ impl ClusterArgs {
             namespaces,
             ignored_namespaces: self.ignore_namespaces,
             ingress_class: self.ingress_class,
+            hosts: self.hosts.options(),
         }
     }
 }

@@ -7,6 +7,8 @@ use ipnet::IpNet;
 
 use crate::api::values::{is_name, network};
 pub use crate::app::settings::{boolean, duration};
+use crate::routing::HostPattern;
+use crate::source::Key;
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     duration(text)
@@ -67,6 +69,16 @@ pub fn networks(text: &str) -> Result<List<IpNet>, String> {
     list(text, |item| {
         network(item).ok_or_else(|| "expected comma-separated address ranges, such as 10.0.0.0/8,fd00::/8".into())
     })
+}
+
+pub fn hosts(text: &str) -> Result<List<HostPattern>, String> {
+    list(text, HostPattern::parse)
+}
+
+/// An object, as `namespace/name`.
+pub fn key(text: &str) -> Result<Key, String> {
+    let parts = text.split_once('/').and_then(|(left, name)| namespace(left).ok().zip(object_name(name).ok()));
+    parts.map(|(namespace, name)| Key::new(&namespace, &name)).ok_or_else(|| "expected namespace/name".into())
 }
 
 pub fn namespaces(text: &str) -> Result<List<String>, String> {

@@ -18,6 +18,9 @@ pub enum Error {
     /// The object changed after it was read. Reading it again is the cure.
     #[error("the object changed meanwhile")]
     Conflict,
+    /// Another controller has been asked to act, and the job has to look again.
+    #[error("waiting for another controller")]
+    Pending,
     #[error("no answer from the API server: {0}")]
     Unanswered(String),
 }
@@ -50,7 +53,20 @@ pub struct Client(pub kube::Client);
 
 impl Client {
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Error> {
-        match self.send(Request::get(path(kind, key)), Vec::new()).await {
+        self.get_at(&path(kind, key)).await
+    }
+
+    pub async fn get_autoscaler(&self, key: &Key) -> Result<Option<Value>, Error> {
+        self.get_at(&autoscaler_path(key)).await
+    }
+
+    pub async fn annotate_autoscaler(&self, key: &Key, name: &str, value: &str) -> Result<(), Error> {
+        let changes = json!({"metadata": {"annotations": {name: value}}});
+        self.merge("HorizontalPodAutoscaler", &autoscaler_path(key), &changes).await.map(drop)
+    }
+
+    async fn get_at(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.send(Request::get(path), Vec::new()).await {
             Err(error) if error.is(404) => Ok(None),
             result => result.map(Some),
         }
@@ -74,14 +90,14 @@ impl Client {
         value: Value,
     ) -> Result<Value, Error> {
         let changes = json!({"metadata": {"resourceVersion": version(read), field: value}});
-        self.merge(kind, &path(kind, key), &changes).await
+        self.merge(kind.name(), &path(kind, key), &changes).await
     }
 
     /// Merges into the status, unless the object has changed since it was `read`.
     pub async fn set_status(&self, kind: Kind, key: &Key, read: &Value, status: Value) -> Result<(), Error> {
         let changes = json!({"metadata": {"resourceVersion": version(read)}, "status": status});
         let path = path(kind, key) + "/status";
-        self.merge(kind, &path, &changes).await.map(drop)
+        self.merge(kind.name(), &path, &changes).await.map(drop)
     }
 
     /// Deletes the object, unless it has changed since it was `read`.
@@ -100,10 +116,10 @@ impl Client {
         self.write("Event", request, event).await.map(drop)
     }
 
-    async fn merge(&self, kind: Kind, path: &str, changes: &Value) -> Result<Value, Error> {
+    async fn merge(&self, kind: &str, path: &str, changes: &Value) -> Result<Value, Error> {
         let uri = format!("{path}?fieldManager={MANAGER}");
         let request = with_body(Method::PATCH, &uri, "application/merge-patch+json");
-        self.write(kind.name(), request, changes).await
+        self.write(kind, request, changes).await
     }
 
     async fn write(&self, kind: &str, request: http::request::Builder, body: &Value) -> Result<Value, Error> {
@@ -129,5 +145,10 @@ fn version(object: &Value) -> &Value {
 fn path(kind: Kind, key: &Key) -> String {
     let (version, plural) = (kind.api_version(), kind.plural());
     let (namespace, name) = (key.namespace(), key.name());
-    format!("/apis/{version}/namespaces/{namespace}/{plural}/{name}")
+    let root = if version.contains('/') { "apis" } else { "api" };
+    format!("/{root}/{version}/namespaces/{namespace}/{plural}/{name}")
+}
+
+fn autoscaler_path(key: &Key) -> String {
+    format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/{}", key.namespace(), key.name())
 }

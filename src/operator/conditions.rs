@@ -91,7 +91,8 @@ pub fn of(problems: &[Problem], scaling: Option<&Scaling<'_>>) -> Vec<Condition>
         }
     };
     let unwritten = scaling.and_then(|scaling| scaling.fault);
-    let ready = match rejected.as_ref().or(unresolved.as_ref()).or(unwritten) {
+    let unscaled = among(Class::Unscaled);
+    let ready = match rejected.as_ref().or(unresolved.as_ref()).or(unwritten).or(unscaled.as_ref()) {
         Some(fault) => Condition::warning(READY, false, fault),
         // The add-on's reason, which health checks of deployment tools may look for.
         None => Condition::fact(READY, Some(true), "Reconciled", "no fault found"),

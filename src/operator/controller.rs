@@ -11,7 +11,7 @@ use super::events::Recorder;
 use super::known::{Arrival, Case, Known};
 use super::route::Context;
 use super::status::Schema;
-use super::{Options, addresses, metrics};
+use super::{Options, addresses, claims, metrics};
 use crate::source::{self, Id, Reviewer, Seen};
 
 /// Each job makes one call at a time, so this bounds the load on the API server.
@@ -25,6 +25,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         recorder: Recorder::new(),
         scaler_address: &options.scaler_address,
         schema: Cell::new(Schema::Standard),
+        told_of_autoscalers: Cell::new(false),
     };
     let mut addresses = stream::iter(options.publish_service.clone())
         .flat_map(|service| addresses::watch(client.clone(), service))
@@ -35,7 +36,14 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
     // Held back until the diagnoses have caught up with them.
     let mut arrivals = HashMap::new();
     let mut jobs = FuturesUnordered::new();
+    let mut recording = FuturesUnordered::new();
     loop {
+        if recording.is_empty()
+            && let Some(key) = &options.source.hosts.claims
+            && let Some(data) = reviewer.unrecorded_claims(key)
+        {
+            recording.push(Box::pin(claims::record(&context.client, key, data)));
+        }
         while jobs.len() < JOBS
             && let Some((id, case)) = known.next_case(&reviewer, &context)
         {
@@ -60,6 +68,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 known.remember(&id, &case);
                 known.queue.finish(id, succeeded);
             }
+            Some(written) = recording.next() => reviewer.claims_changed |= !written,
             Some(addresses) = addresses.next() => known.publish(addresses),
             () = known.queue.tick() => {}
         }
@@ -74,7 +83,7 @@ async fn work(id: Id, mut case: Case, context: &Context<'_>) -> (Id, Case, bool)
     let controller = id.0.name().to_lowercase();
     let outcome = match &result {
         Ok(()) => "success",
-        Err(Error::Conflict) => "requeue",
+        Err(Error::Conflict | Error::Pending) => "requeue",
         Err(error) => {
             tracing::warn!(kind = %id.0, object = %id.1, %error, "cannot reconcile; will retry");
             let errors = metrics::RECONCILE_ERRORS.with_label_values(&[&controller]);

@@ -10,7 +10,7 @@ use super::{fingerprint, items};
 use crate::source::{Class, Key, Kind, Problem};
 
 /// For one version of one Ingress.
-const MOST_EVENTS: usize = 10;
+const MOST_EVENTS: usize = 40;
 
 /// What is kept of an Ingress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

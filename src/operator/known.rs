@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::queue::{Cause, Queue};
 use super::route::{self, Context};
-use super::scaled_object::{Applied, Existing};
+use super::scaled_object::Existing;
 use super::{ingress, metrics};
 use crate::source::{Id, Key, Kind, Reviewer, Seen};
 
@@ -39,7 +39,7 @@ impl Arrival {
 
 /// The cluster, in fingerprints.
 pub struct Known {
-    routes: HashMap<Id, (route::Observed, Option<Applied>)>,
+    routes: HashMap<Id, (route::Observed, route::Done)>,
     ingresses: HashMap<Key, (ingress::Observed, Option<ingress::Served>)>,
     scaled_objects: HashMap<Key, Existing>,
     /// Each route, with each ScaledObject of another name that points at it.
@@ -74,12 +74,12 @@ impl Known {
     }
 
     fn admit_route(&mut self, id: Id, observed: Option<route::Observed>) {
-        let (before, applied) = self.routes.remove(&id).unzip();
+        let (before, done) = self.routes.remove(&id).unzip();
         let not_ready = |it: Option<route::Observed>| i64::from(it.is_some_and(|it| it.is_not_ready));
         let gauge = metrics::NOT_READY.with_label_values(&[id.0.name()]);
         gauge.add(not_ready(observed) - not_ready(before));
         if let Some(observed) = observed {
-            self.routes.insert(id.clone(), (observed, applied.flatten()));
+            self.routes.insert(id.clone(), (observed, done.unwrap_or_default()));
         }
         let same_inputs = before.map(|it| it.inputs) == observed.map(|it| it.inputs);
         let cause = if same_inputs { Cause::Status } else { Cause::Input };
@@ -154,17 +154,20 @@ impl Known {
             let case = ingress::Case::new(key, observed, problems, addresses, served);
             return Some(Case::Ingress(case));
         }
-        let (observed, applied) = *self.routes.get(id)?;
+        let (observed, done) = *self.routes.get(id)?;
         let first = (id.clone(), Key::new(key.namespace(), ""));
-        let other_scaler = self.other_scalers.range(first..).next();
+        let others = self.other_scalers.range(first..).take_while(|(route, _)| route == id).map(|(_, other)| other);
+        let scalers = others.clone().chain([&key]).filter_map(|scaler| self.scaled_objects.get(scaler));
+        let autoscalers = scalers.filter(|it| it.routes.contains(id)).filter_map(|it| it.autoscaler.clone()).collect();
         Some(Case::Route(route::Case {
             kind,
             observed,
-            applied,
+            done,
+            autoscalers,
             problems: problems?,
             keda: reviewer.availability(Kind::ScaledObject, key.namespace()),
             namesake: self.scaled_objects.get(&key).cloned(),
-            other_scaler: other_scaler.filter(|it| it.0 == *id).map(|it| it.1.clone()),
+            other_scaler: others.clone().next().cloned(),
             key,
         }))
     }
@@ -172,8 +175,8 @@ impl Known {
     pub fn remember(&mut self, id: &Id, case: &Case) {
         match case {
             Case::Route(case) => {
-                if let Some((_, applied)) = self.routes.get_mut(id) {
-                    *applied = case.applied;
+                if let Some((_, done)) = self.routes.get_mut(id) {
+                    *done = case.done;
                 }
             }
             Case::Ingress(case) => {

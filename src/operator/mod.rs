@@ -5,6 +5,8 @@
 
 mod access;
 mod addresses;
+mod autoscaler;
+mod claims;
 mod client;
 mod conditions;
 mod controller;

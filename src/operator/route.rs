@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use serde_json::{Value, json};
 
+use super::autoscaler::{self, Targets};
 use super::client::{Client, Error};
 use super::conditions::{self, Condition, Fault, Scaling};
 use super::events::{Event, Recorder};
@@ -22,6 +23,8 @@ pub struct Context<'a> {
     pub scaler_address: &'a str,
     /// What the HTTPScaledObject CRD last accepted. We may not read the CRD itself.
     pub schema: Cell<Schema>,
+    /// The log has said that HPAs may not be read or patched.
+    pub told_of_autoscalers: Cell<bool>,
 }
 
 impl Context<'_> {
@@ -50,6 +53,8 @@ pub struct Inputs {
     life: Life,
     /// Only an HTTPScaledObject has one.
     wish: Option<Wish>,
+    /// A policy has none.
+    targets: Option<Targets>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,12 +82,21 @@ impl Observed {
                 generation: metadata["generation"].as_i64().unwrap_or_default(),
                 life,
                 wish: owns.then(|| Wish::of(object, scaler_address)),
+                targets: (kind != Kind::RoutePolicy).then(|| Targets::of(kind, object)),
             },
             is_not_ready: status::is_not_ready(object),
             conditions: status::stored_fingerprint(object),
             lacks_summary: owns && !status::has_summary(object),
         }
     }
+}
+
+/// What one job leaves to the next.
+#[derive(Clone, Copy, Default)]
+pub struct Done {
+    applied: Option<Applied>,
+    /// The fingerprint of the targets and the HPAs that were last found to agree.
+    autoscalers: Option<u64>,
 }
 
 /// An object, and all that is known about it.
@@ -96,7 +110,9 @@ pub struct Case {
     pub namesake: Option<Existing>,
     /// A ScaledObject of another name that points at the route.
     pub other_scaler: Option<Key>,
-    pub applied: Option<Applied>,
+    /// The HPAs of the ScaledObjects that point at the route.
+    pub autoscalers: Vec<Key>,
+    pub done: Done,
 }
 
 impl Case {
@@ -110,7 +126,7 @@ impl Case {
         match self.observed.inputs.life {
             Life::Alive => {
                 let conditions = self.conditions(fault.as_ref());
-                !self.is_stored(&conditions, context.schema_of(self.kind))
+                !self.is_stored(&conditions, context.schema_of(self.kind)) || self.unchecked_autoscalers().is_some()
             }
             Life::Finalizing => true,
             Life::Leaving => false,
@@ -140,7 +156,37 @@ impl Case {
         };
         let conditions = self.conditions(fault.as_ref());
         self.store_conditions(context, &object, &conditions).await?;
-        scaled.map(drop)
+        scaled?;
+        self.settle_autoscalers(context).await
+    }
+
+    /// The route's targets, if its HPAs have not been compared with them yet.
+    fn unchecked_autoscalers(&self) -> Option<Targets> {
+        let is_checked = |targets: &Targets| self.done.autoscalers == Some(fingerprint(&(targets, &self.autoscalers)));
+        self.observed.inputs.targets.filter(|targets| !self.autoscalers.is_empty() && !is_checked(targets))
+    }
+
+    async fn settle_autoscalers(&mut self, context: &Context<'_>) -> Result<(), Error> {
+        let Some(targets) = self.unchecked_autoscalers() else { return Ok(()) };
+        // An edit that is undone while KEDA is at work must be checked afresh too.
+        self.done.autoscalers = None;
+        let mut all_agree = true;
+        for hpa in &self.autoscalers {
+            match autoscaler::refresh(&context.client, hpa, (self.kind, &self.key), targets).await {
+                // The add-on's chart grants no right on HPAs.
+                Err(error) if error.is(403) => {
+                    if !context.told_of_autoscalers.replace(true) {
+                        tracing::warn!(%error, "without get and patch on horizontalpodautoscalers, an edit of scalingMetric does not reach the HPA of a ScaledObject that you wrote");
+                    }
+                }
+                agrees => all_agree &= agrees?,
+            }
+        }
+        if !all_agree {
+            return Err(Error::Pending);
+        }
+        self.done.autoscalers = Some(fingerprint(&(&targets, &self.autoscalers)));
+        Ok(())
     }
 
     /// What to do about the ScaledObject of the same name, if anything could be.
@@ -154,7 +200,7 @@ impl Case {
             return Step::Leave;
         };
         let uid = self.observed.inputs.uid;
-        match scaled_object::plan(wish, uid, self.namesake.as_ref(), self.applied) {
+        match scaled_object::plan(wish, uid, self.namesake.as_ref(), self.done.applied) {
             Step::Apply if self.keda == Availability::NotInstalled => Step::Refuse(Fault::keda_not_installed()),
             step => step,
         }
@@ -172,7 +218,7 @@ impl Case {
             (Step::Apply, live) => {
                 let address = context.scaler_address;
                 let (written, applied) = scaled_object::apply(client, key, owner, live.as_ref(), address).await?;
-                (self.namesake, self.applied) = (Some(written), Some(applied));
+                (self.namesake, self.done.applied) = (Some(written), Some(applied));
                 tracing::info!(object = %key, "applied the ScaledObject");
             }
             (Step::Delete, Some(live)) => {

@@ -2,9 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
+use super::autoscaler::Targets;
 use super::client::{Client, Error};
 use super::conditions::Fault;
 use super::{fingerprint, items, managed_fields, text};
+use crate::api::values::is_name;
 use crate::source::{Key, Kind};
 
 const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
@@ -59,6 +61,8 @@ pub struct Existing {
     deleting: bool,
     /// The routes that its triggers name.
     pub routes: Box<[(Kind, Key)]>,
+    /// The HPA that KEDA has made for it.
+    pub autoscaler: Option<Key>,
 }
 
 impl Existing {
@@ -78,6 +82,10 @@ impl Existing {
                 .iter()
                 .filter_map(|trigger| route_of(key.namespace(), trigger))
                 .collect(),
+            autoscaler: object["status"]["hpaName"]
+                .as_str()
+                .filter(|name| is_name(name))
+                .map(|name| Key::new(key.namespace(), name)),
         }
     }
 }
@@ -199,7 +207,12 @@ fn desired(owner: &Value, scaler_address: &str) -> Value {
             "advanced": {"restoreToOriginalReplicaCount": true},
             "triggers": [{
                 "type": "external-push",
-                "metadata": {"scalerAddress": scaler_address, "httpScaledObject": metadata["name"]},
+                "metadata": {
+                    "scalerAddress": scaler_address,
+                    "httpScaledObject": metadata["name"],
+                    // Nothing reads this. It makes an edit of the metric an edit of the spec, which KEDA acts on.
+                    "scalingMetric": Targets::of(Kind::HttpScaledObject, owner).to_string(),
+                },
             }],
         },
     }))
@@ -266,7 +279,14 @@ mod tests {
     }
 
     fn owned(content: u64) -> Existing {
-        Existing { owner: Owner::Namesake(7), content, has_add_on_fields: false, deleting: false, routes: [].into() }
+        Existing {
+            owner: Owner::Namesake(7),
+            content,
+            has_add_on_fields: false,
+            deleting: false,
+            routes: [].into(),
+            autoscaler: None,
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use regex::bytes::Regex;
 use super::{HeaderMatch, PathPattern, StaticReply};
 use crate::net::tls::{BackendTls, HostTls};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The RoutePolicy's name, in the route's namespace. It is empty if only an Ingress's annotations apply.
     pub name: Arc<str>,
@@ -38,7 +38,7 @@ impl Policy {
 }
 
 /// Who may use a route.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Access {
     /// The access rules are invalid or lost to another policy, so nobody may.
     pub closed: bool,
@@ -90,7 +90,7 @@ pub struct PodLimits {
 }
 
 /// Requests that are never counted. An empty list or `None` sets no condition.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct DontWake {
     pub user_agent: Option<Regex>,
     pub methods: Box<[Method]>,
@@ -117,7 +117,7 @@ impl DontWake {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WaitingPage {
     pub after: Duration,
     /// A page from a ConfigMap, in place of the built-in one.

@@ -38,7 +38,7 @@ impl fmt::Display for RouteId {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Route {
     pub policy: Option<Arc<Policy>>,
     /// `None` for a route that cannot be used: it keeps its rules and answers 503.
@@ -52,6 +52,8 @@ pub struct Route {
     /// Creation time in Unix seconds. The older route wins a tie.
     pub created: i64,
     pub rules: Arc<[Rule]>,
+    /// The first static route is not the user's. It answers 404 for hosts that belong to other namespaces.
+    pub excludes_hosts: bool,
 }
 
 impl Route {
@@ -73,6 +75,7 @@ impl Route {
             cold_start: None,
             static_routes: Box::default(),
             policy: None,
+            excludes_hosts: false,
         }
     }
 
@@ -94,7 +97,7 @@ pub struct Timeouts {
     pub send: Option<Duration>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ColdStart {
     pub fallback: Option<Arc<App>>,
     pub placeholder: Option<StaticReply>,
@@ -112,7 +115,7 @@ pub enum Overflow {
 }
 
 /// Requests that are never counted.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct StaticRoute {
     pub rules: Box<[Rule]>,
     /// Answer even while the app is awake.

@@ -1,5 +1,7 @@
 //! One set of conditions on a request.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{HostPattern, PathPattern};
@@ -34,7 +36,7 @@ impl HeaderMatch {
 /// Matches a request with any of the hosts, any of the paths, and all of the headers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
-    hosts: Box<[HostPattern]>,
+    hosts: Arc<[HostPattern]>,
     paths: Box<[PathPattern]>,
     headers: Box<[HeaderMatch]>,
 }
@@ -49,6 +51,17 @@ impl Rule {
             paths.push(PathPattern::everything());
         }
         Self { hosts: hosts.into(), paths: paths.into(), headers: headers.into() }
+    }
+
+    /// The same rule for fewer hosts. Left with none, it matches nothing.
+    pub fn for_hosts(&self, keep: impl Fn(&HostPattern) -> bool) -> Self {
+        Self { hosts: self.hosts.iter().filter(|host| keep(host)).cloned().collect(), ..self.clone() }
+    }
+
+    /// Whether it takes every request for its hosts.
+    pub fn takes_everything(&self) -> bool {
+        let is_everything = |path: &PathPattern| [PathPattern::everything(), PathPattern::last_resort()].contains(path);
+        self.headers.is_empty() && self.paths.iter().any(is_everything)
     }
 
     pub fn hosts(&self) -> &[HostPattern] {

@@ -1,6 +1,7 @@
 //! Applies what the watches or the files say to the store, a burst at a time.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -14,7 +15,7 @@ use super::maps::Set;
 use super::metrics::ExportedStaleness;
 use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
 use super::store::{Changes, Epoch, Store};
-use super::subscription::{Availability, Subscription};
+use super::subscription::{Availability, Need, Subscription};
 use super::{Error, Options, Origin};
 
 /// Events that may wait, which is also the most that one burst takes. Nothing waits for a burst to fill.
@@ -80,10 +81,13 @@ impl Feed {
                 feed.replace(files::follow(path, loader, sender, health.add("manifests".into()))?);
             }
             Origin::Cluster(client) => {
+                let required = subscriptions.iter().filter(|to| to.need == Need::Required).count();
+                let unlisted = Arc::new(AtomicUsize::new(required));
                 for (index, subscription) in subscriptions.into_iter().enumerate() {
                     let (client, decoder, events) = (client.clone(), decoder.clone(), sender.clone());
                     let reporter = health.add(subscription.name());
-                    feed.tasks.spawn(Watch { client, subscription, index, decoder, events, reporter }.run());
+                    let unlisted = Arc::clone(&unlisted);
+                    feed.tasks.spawn(Watch { client, subscription, index, decoder, events, reporter, unlisted }.run());
                 }
                 feed.tasks.spawn(fetch_secrets(client, Arc::clone(&feed.secret_requests), sender));
             }
@@ -93,10 +97,11 @@ impl Feed {
     }
 
     /// The store that one reading of some manifests makes.
-    pub fn once(loader: Loader, updates: Vec<Update>) -> Store {
+    pub fn once(loader: Loader, updates: Vec<Update>) -> (Store, Changes) {
         let mut feed = Self::idle(loader.subscriptions, loader.decoder, mpsc::channel(1).1);
         feed.replace(updates);
-        feed.store
+        let changes = std::mem::take(&mut feed.store.changes);
+        (feed.store, changes)
     }
 
     pub(super) fn idle(subscriptions: Vec<Subscription>, decoder: Decoder, events: mpsc::Receiver<Event>) -> Self {

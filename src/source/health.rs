@@ -50,6 +50,14 @@ pub enum State {
     },
 }
 
+impl State {
+    fn end_skipping(&mut self) {
+        if matches!(self, Self::Skipped(_)) {
+            *self = Self::Live;
+        }
+    }
+}
+
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -130,6 +138,12 @@ impl Reporter {
         if !matches!(self.update(|_| State::Skipped(cause.into())), State::Skipped(_)) {
             tracing::info!(watch = self.name, cause, "skipped until it is available");
         }
+    }
+
+    /// Records that the kind exists and may not be read, even if it was skipped until now.
+    pub fn denied(&self, cause: &str) {
+        self.health.0.entries.lock()[self.index].state.end_skipping();
+        self.failed(cause, Duration::ZERO);
     }
 
     /// Records a failure that began `ago`.

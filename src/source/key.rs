@@ -19,10 +19,12 @@ pub enum Kind {
     Settings,
     Secret,
     ScaledObject,
+    /// The ConfigMap in which the operator records who owns each host.
+    HostClaims,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::HttpScaledObject,
         Self::InterceptorRoute,
         Self::Ingress,
@@ -34,7 +36,10 @@ impl Kind {
         Self::Settings,
         Self::Secret,
         Self::ScaledObject,
+        Self::HostClaims,
     ];
+    /// The kinds whose objects become routes.
+    pub(super) const ROUTES: [Self; 3] = [Self::HttpScaledObject, Self::InterceptorRoute, Self::Ingress];
 
     const fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -45,7 +50,7 @@ impl Kind {
             Self::IngressClass => ("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
             Self::Service => ("v1", "Service", "services"),
             Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
-            Self::ConfigMap | Self::Settings => ("v1", "ConfigMap", "configmaps"),
+            Self::ConfigMap | Self::Settings | Self::HostClaims => ("v1", "ConfigMap", "configmaps"),
             Self::Secret => ("v1", "Secret", "secrets"),
             Self::ScaledObject => ("keda.sh/v1alpha1", "ScaledObject", "scaledobjects"),
         }
@@ -72,7 +77,7 @@ impl Kind {
 
     /// Whether objects of this kind become routes.
     pub(super) fn is_route(self) -> bool {
-        matches!(self, Self::HttpScaledObject | Self::InterceptorRoute | Self::Ingress)
+        Self::ROUTES.contains(&self)
     }
 }
 

@@ -38,7 +38,7 @@ pub use publisher::{Outputs, Publisher};
 pub use reviewer::Reviewer;
 pub use scaler_feed::ScalerFeed;
 pub use snapshot::Snapshot;
-pub use subscription::Availability;
+pub use subscription::{Availability, HostOptions};
 
 /// Where objects come from.
 #[derive(Clone)]
@@ -56,6 +56,7 @@ pub struct Options {
     pub ignored_namespaces: Vec<String>,
     /// Without it, no Ingress or Secret is read.
     pub ingress_class: Option<String>,
+    pub hosts: HostOptions,
 }
 
 #[derive(Debug, thiserror::Error)]

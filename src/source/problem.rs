@@ -23,6 +23,8 @@ pub enum Class {
     Unresolved,
     /// It names something that could not be looked at.
     Unknown,
+    /// It is served, but its ScaledObject does not work.
+    Unscaled,
     /// It works, though perhaps not as meant.
     Warning,
 }

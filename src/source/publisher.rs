@@ -13,7 +13,7 @@ use super::maps::Set;
 use super::model::{Object, Purpose};
 use super::problem::{Class, Problem};
 use super::store::Changes;
-use super::subscription::{BACKENDS, Need, Scope, Subscription};
+use super::subscription::{FOR_SERVING, Need, Scope, Subscription};
 use super::{Error, Health, Options, metrics};
 use crate::net::tls::Hosts;
 use crate::routing::Table;
@@ -41,7 +41,7 @@ pub struct Publisher {
 impl Publisher {
     /// Starts the watches on the current runtime, or reads the manifests.
     pub fn start(options: Options, outputs: Outputs, health: Health) -> Result<Self, Error> {
-        let mut subscriptions = Subscription::for_routes(&options, &BACKENDS);
+        let mut subscriptions = Subscription::for_routes(&options, &FOR_SERVING);
         if let Some((key, _)) = &outputs.settings {
             subscriptions.push(Subscription {
                 kind: Kind::Settings,
@@ -49,8 +49,8 @@ impl Publisher {
                 scope: Scope::Object(key.clone()),
             });
         }
+        let compiler = Compiler::new(Arc::clone(&outputs.counts), options.hosts.shared.clone(), false);
         let feed = Feed::start(options, Purpose::Routing, subscriptions, &health)?;
-        let compiler = Compiler::new(Arc::clone(&outputs.counts), false);
         Ok(Self { feed, compiler, guards: Guards::default(), guarded_services: Set::default(), outputs, health })
     }
 

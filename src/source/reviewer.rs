@@ -1,10 +1,11 @@
 //! The operator's front: whole objects as they pass, and diagnoses from a table of its own.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::compile::Compiler;
 use super::feed::{Feed, Seen};
-use super::model::Purpose;
+use super::model::{Object, Purpose};
 use super::subscription::{Need, Subscription};
 use super::{Availability, Diagnosis, Error, Health, Key, Kind, Options};
 use crate::wake::Registry;
@@ -12,17 +13,21 @@ use crate::wake::Registry;
 pub struct Reviewer {
     feed: Feed,
     compiler: Compiler,
+    /// The claims on hosts, or the ConfigMap that records them, may have changed since they were last compared.
+    pub claims_changed: bool,
 }
 
 impl Reviewer {
     /// Starts the watches on the current runtime. They end when this is dropped.
     pub fn start(options: Options) -> Result<Self, Error> {
-        let subscriptions = Subscription::for_routes(
-            &options,
-            &[(Kind::Service, Need::Optional), (Kind::ScaledObject, Need::Optional)],
-        );
+        let mut more = vec![Kind::RoutePolicy, Kind::Service, Kind::ScaledObject];
+        // Pods matter only for telling that nothing will wake an Ingress's backend.
+        more.extend(options.ingress_class.as_ref().map(|_| Kind::EndpointSlice));
+        let more: Vec<_> = more.into_iter().map(|kind| (kind, Need::Optional)).collect();
+        let subscriptions = Subscription::for_routes(&options, &more);
+        let compiler = Compiler::new(Arc::new(Registry::new(false)), options.hosts.shared.clone(), true);
         let feed = Feed::start(options, Purpose::Reviewing, subscriptions, &Health::default())?;
-        Ok(Self { feed, compiler: Compiler::new(Arc::new(Registry::new(false)), true) })
+        Ok(Self { feed, compiler, claims_changed: false })
     }
 
     /// Shows `tap` every version of the routes, policies and ScaledObjects, and returns
@@ -32,7 +37,27 @@ impl Reviewer {
     pub async fn next(&mut self, tap: impl FnMut(Seen<'_>)) -> Vec<(Kind, Key)> {
         let changes = self.feed.changes(tap).await;
         let applied = self.compiler.apply(&self.feed.store, &changes);
+        self.claims_changed |= applied.claims_changed
+            || changes.availability
+            || changes.objects.iter().any(|(kind, _)| *kind == Kind::HostClaims);
         applied.touched.into_iter().collect()
+    }
+
+    /// The data that the ConfigMap of claims should have, if it has other data.
+    pub fn unrecorded_claims(&mut self, config_map: &Key) -> Option<BTreeMap<String, String>> {
+        if !std::mem::take(&mut self.claims_changed)
+            || self.availability(Kind::HostClaims, config_map.namespace()) != Availability::Available
+        {
+            return None;
+        }
+        let wanted = self.compiler.ownership.record();
+        let is_recorded = match self.feed.store.get(Kind::HostClaims, config_map) {
+            Some(Object::Files(stored)) => {
+                stored.keys().eq(wanted.keys()) && stored.values().zip(wanted.values()).all(|(old, new)| old == new)
+            }
+            _ => wanted.is_empty(),
+        };
+        (!is_recorded).then_some(wanted)
     }
 
     /// `None` if the object is gone, or is an Ingress of another class.

@@ -20,7 +20,7 @@ pub struct ScalerUpdate {
 impl ScalerFeed {
     /// Starts the watches on the current runtime, or reads the manifests.
     pub fn start(options: Options, admin_service: Key) -> Result<Self, Error> {
-        let routes = [(Kind::HttpScaledObject, Need::IfInstalled), (Kind::InterceptorRoute, Need::Optional)];
+        let routes = [(Kind::HttpScaledObject, Need::IfInstalled), (Kind::InterceptorRoute, Need::IfInstalled)];
         let mut subscriptions = Subscription::each(&routes, &options);
         subscriptions.push(Subscription {
             kind: Kind::EndpointSlice,

@@ -11,12 +11,13 @@ use super::files::{Loaded, Loader};
 use super::key::Id;
 use super::model::{Decoder, Purpose};
 use super::store::{Changes, Store};
-use super::subscription::{BACKENDS, Subscription};
+use super::subscription::{Need, Subscription};
 use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
 use crate::routing::{Route, Table};
 use crate::wake::Registry;
 
 pub struct Snapshot {
+    store: Store,
     compiler: Compiler,
     /// Objects that the API server would refuse. They are not in the table.
     pub mistakes: Vec<Mistake>,
@@ -34,8 +35,7 @@ impl Snapshot {
             return if snapshot.mistakes.is_empty() { Ok(snapshot) } else { Err(Error::Manifests(snapshot.mistakes)) };
         }
         let health = Health::default();
-        let mut feed =
-            Feed::start(options.clone(), Purpose::Routing, Subscription::for_routes(options, &BACKENDS), &health)?;
+        let mut feed = Feed::start(options.clone(), Purpose::Routing, subscriptions(options), &health)?;
         // The watches retry for ever, but someone is waiting for this answer.
         let changes = loop {
             if let Ok(changes) = tokio::time::timeout(Duration::from_millis(500), feed.changes(|_| {})).await {
@@ -48,7 +48,7 @@ impl Snapshot {
             }
         };
         let skipped = health.checks().into_iter().filter(|check| matches!(check.state, State::Skipped(_))).collect();
-        Ok(Self { skipped, ..Self::compile(&feed.store, &changes) })
+        Ok(Self { skipped, ..Self::compile(feed.store, &changes, options) })
     }
 
     /// Reads `paths` in place of the options' origin, and goes on past mistakes.
@@ -56,8 +56,8 @@ impl Snapshot {
         let loader = loader(options);
         let mut files = BTreeMap::new();
         let Loaded { updates, mistakes } = loader.load(paths, |id, file| _ = files.insert(id.clone(), file.into()));
-        let store = Feed::once(loader, updates);
-        Self { mistakes, files, ..Self::compile(&store, &store.changes) }
+        let (store, changes) = Feed::once(loader, updates);
+        Self { mistakes, files, ..Self::compile(store, &changes, options) }
     }
 
     /// Compiles one file's bytes, with every kind enabled.
@@ -69,17 +69,18 @@ impl Snapshot {
             namespaces: Vec::new(),
             ignored_namespaces: Vec::new(),
             ingress_class: Some("wakegate".into()),
+            hosts: super::HostOptions::default(),
         };
         let loader = loader(&options);
         let Loaded { updates, mistakes } = loader.load_bytes(&file, bytes);
-        let store = Feed::once(loader, updates);
-        Self { mistakes, ..Self::compile(&store, &store.changes) }
+        let (store, changes) = Feed::once(loader, updates);
+        Self { mistakes, ..Self::compile(store, &changes, &options) }
     }
 
-    fn compile(store: &Store, changes: &Changes) -> Self {
-        let mut compiler = Compiler::new(Arc::new(Registry::new(false)), false);
-        compiler.apply(store, changes);
-        Self { compiler, mistakes: Vec::new(), files: BTreeMap::new(), skipped: Vec::new() }
+    fn compile(store: Store, changes: &Changes, options: &Options) -> Self {
+        let mut compiler = Compiler::new(Arc::new(Registry::new(false)), options.hosts.shared.clone(), false);
+        compiler.apply(&store, changes);
+        Self { store, compiler, mistakes: Vec::new(), files: BTreeMap::new(), skipped: Vec::new() }
     }
 
     pub fn table(&self) -> &Table {
@@ -93,16 +94,36 @@ impl Snapshot {
         ids
     }
 
+    /// The objects that name `host` in a rule which is not used as written, because it is for another namespace's
+    /// host or has a regular expression.
+    pub fn ids_with_unused_rules(&self, host: &str) -> Vec<&Id> {
+        let has_expression = |(kind, key): &Id| {
+            let ingress = self.store.ingress(key).filter(|_| *kind == Kind::Ingress);
+            let mut hosts = ingress.into_iter().flat_map(|it| &it.expressions).flat_map(|(_, rule)| rule.hosts());
+            hosts.any(|pattern| pattern.matches(host))
+        };
+        self.ids().into_iter().filter(|id| has_expression(id) || self.compiler.is_refused(id, host)).collect()
+    }
+
     /// The object that a route came from, then its policy if it has one.
     pub fn ids_behind(route: &Route) -> Vec<(Kind, Key)> {
         let id = compile::id_of(route);
-        let policy = route.policy.as_ref().map(|policy| (Kind::RoutePolicy, id.1.sibling(&policy.name)));
+        let policy = route.policy.as_ref().filter(|policy| !policy.name.is_empty());
+        let policy = policy.map(|policy| (Kind::RoutePolicy, id.1.sibling(&policy.name)));
         [id].into_iter().chain(policy).collect()
     }
 
     /// The keys of the counts that activity on this route keeps active.
     pub fn wake_with(&self, route: &Route) -> Vec<Arc<str>> {
         self.compiler.wake.followers(route.counts.key())
+    }
+
+    /// Whether it is known that no ScaledObject acts on this route's requests.
+    pub fn lacks_scaled_object(&self, route: &Route) -> bool {
+        let subject = compile::subject_of(route);
+        // Files seldom hold the ScaledObject that the operator writes for an HTTPScaledObject.
+        let is_generated = !self.files.is_empty() && self.store.get(Kind::HttpScaledObject, &subject).is_some();
+        !is_generated && self.store.lacks_scaled_object(&subject)
     }
 
     pub fn diagnose(&self, id: &(Kind, Key)) -> Diagnosis {
@@ -112,5 +133,16 @@ impl Snapshot {
 
 fn loader(options: &Options) -> Loader {
     let decoder = Decoder::new(Purpose::Routing, options.ingress_class.as_deref());
-    Loader { subscriptions: Subscription::for_routes(options, &BACKENDS), decoder }
+    Loader { subscriptions: subscriptions(options), decoder }
+}
+
+/// Someone who may not read policies or ScaledObjects still gets an answer, with a note that says so.
+fn subscriptions(options: &Options) -> Vec<Subscription> {
+    let more = [
+        (Kind::RoutePolicy, Need::Optional),
+        (Kind::ScaledObject, Need::Optional),
+        (Kind::Service, Need::Required),
+        (Kind::EndpointSlice, Need::Required),
+    ];
+    Subscription::for_routes(options, &more)
 }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use super::index::Index;
 use super::key::{Id, Key, Kind};
 use super::maps::{Bookmark, Map, Set};
-use super::model::{Ingress, IngressClass, Object, Policy, Slice, Update};
+use super::model::{Ingress, IngressClass, Object, Policy, ScaledObject, Slice, Update};
 use super::subscription::{Availability, Subscription};
 
 /// What to look at again. An object may be listed because one beside it changed.
@@ -59,6 +59,7 @@ pub struct Store {
     slices_by_service: Index<Key, Key>,
     policies_by_target: Index<Id, Key>,
     namers_by_secret: Index<Key, Id>,
+    scaled_objects_by_subject: Index<Key, Key>,
     /// Secrets that may have become named or unnamed.
     pub secrets_to_review: Set<Key>,
     pub changes: Changes,
@@ -75,6 +76,7 @@ impl Store {
             slices_by_service: Index::default(),
             policies_by_target: Index::default(),
             namers_by_secret: Index::default(),
+            scaled_objects_by_subject: Index::default(),
             secrets_to_review: Set::default(),
             changes: Changes { are_first: true, ..Changes::default() },
         }
@@ -124,6 +126,25 @@ impl Store {
         let mut named: Vec<_> = named.collect();
         named.sort_by_key(|(key, policy)| (policy.created, std::cmp::Reverse(*key)));
         named
+    }
+
+    /// The ScaledObjects with a trigger for `subject`, which is a route or an Ingress's backend, in order of name.
+    pub fn scaled_objects(&self, subject: &Key) -> Vec<(&Key, &ScaledObject)> {
+        let keys = self.scaled_objects_by_subject.get(subject).iter();
+        let mut found: Vec<_> = keys
+            .filter_map(|key| match self.get(Kind::ScaledObject, key)? {
+                Object::ScaledObject(scaled_object) => Some((key, &**scaled_object)),
+                _ => None,
+            })
+            .collect();
+        found.sort_by_key(|(key, _)| *key);
+        found
+    }
+
+    /// Whether it is known that no ScaledObject has a trigger for `subject`.
+    pub fn lacks_scaled_object(&self, subject: &Key) -> bool {
+        self.availability(Kind::ScaledObject, subject.namespace()).is_some_and(|it| it != Availability::Forbidden)
+            && self.scaled_objects_by_subject.get(subject).is_empty()
     }
 
     /// The Ingress, if it is ours to serve.
@@ -216,11 +237,23 @@ impl Store {
             Object::Policy(policy) => {
                 for target in &policy.targets {
                     self.policies_by_target.set(target, key, present);
-                    self.touch(target);
+                    // Access rules follow the name, whatever the kind.
+                    for kind in Kind::ROUTES {
+                        if kind == target.0 || self.get(kind, &target.1).is_some() {
+                            self.changes.note_object(kind, &target.1);
+                        }
+                    }
                 }
                 secrets.extend(policy.secrets());
             }
-            Object::Ingress(ingress) => secrets.extend(ingress.certificates.iter().map(|(secret, _)| secret)),
+            Object::Ingress(ingress) => secrets.extend(ingress.secrets()),
+            Object::ScaledObject(scaled_object) => {
+                for subject in &scaled_object.subjects {
+                    self.scaled_objects_by_subject.set(subject, key, present);
+                    // Routes read their ScaledObjects under the subject's key.
+                    self.changes.note_object(Kind::ScaledObject, subject);
+                }
+            }
             Object::IngressClass(_) if self.ingress_class.as_ref() == Some(key) => {
                 for ingress in self.objects[Kind::Ingress as usize].keys() {
                     self.changes.note_object(Kind::Ingress, ingress);

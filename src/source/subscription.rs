@@ -2,21 +2,34 @@
 
 use super::Options;
 use super::key::{Key, Kind};
+use crate::routing::HostPattern;
+
+/// The settings of host ownership.
+#[derive(Clone, Default)]
+pub struct HostOptions {
+    /// Hosts that every namespace may use.
+    pub shared: Vec<HostPattern>,
+    /// The ConfigMap that records who owns each host.
+    pub claims: Option<Key>,
+    /// A setting named that ConfigMap, so the role does not start until it may read it.
+    pub needs_claims: bool,
+}
 
 /// What to do when a kind cannot be listed at all.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Need {
     /// Stay unready.
     Required,
-    /// Go on without it if it is not installed. Being forbidden is a mistake that would turn
-    /// live routes into 404s, so that keeps the role unready.
+    /// Go on without it if it is not installed. If it is installed and may not be read, stay unready,
+    /// because serving would turn routes into 404s or leave them unguarded.
     IfInstalled,
     /// Go on without it.
     Optional,
 }
 
 /// What a table that forwards requests needs beside its routes.
-pub const BACKENDS: [(Kind, Need); 2] = [(Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
+pub const FOR_SERVING: [(Kind, Need); 3] =
+    [(Kind::RoutePolicy, Need::IfInstalled), (Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
 
 /// Whether a kind can be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,16 +57,14 @@ pub enum Scope {
 }
 
 impl Subscription {
-    /// Everything that routes are built from, apart from Services and their slices, whose need
-    /// depends on the role.
-    pub fn for_routes(options: &Options, backends: &[(Kind, Need)]) -> Vec<Self> {
+    /// Everything that routes are built from, and the kinds in `more`, whose need depends on the role.
+    pub fn for_routes(options: &Options, more: &[(Kind, Need)]) -> Vec<Self> {
         let mut kinds = vec![
             (Kind::HttpScaledObject, Need::IfInstalled),
-            (Kind::InterceptorRoute, Need::Optional),
-            (Kind::RoutePolicy, Need::Optional),
+            (Kind::InterceptorRoute, Need::IfInstalled),
             (Kind::ConfigMap, Need::Optional),
         ];
-        kinds.extend(backends);
+        kinds.extend(more);
         if options.ingress_class.is_some() {
             kinds.extend([
                 (Kind::Ingress, Need::Required),
@@ -61,7 +72,12 @@ impl Subscription {
                 (Kind::Secret, Need::Optional),
             ]);
         }
-        Self::each(&kinds, options)
+        let mut all = Self::each(&kinds, options);
+        if let Some(key) = options.hosts.claims.clone() {
+            let need = if options.hosts.needs_claims { Need::Required } else { Need::Optional };
+            all.push(Self { kind: Kind::HostClaims, need, scope: Scope::Object(key) });
+        }
+        all
     }
 
     /// Subscriptions to these kinds in the namespaces that the options name.
@@ -108,7 +124,11 @@ impl Subscription {
 
     /// The name in logs, checks and metrics.
     pub fn name(&self) -> String {
-        let kind = if self.kind == Kind::Settings { "settings" } else { self.kind.plural() };
+        let kind = match self.kind {
+            Kind::Settings => "settings",
+            Kind::HostClaims => "hostclaims",
+            kind => kind.plural(),
+        };
         self.namespace().map_or_else(|| kind.into(), |namespace| format!("{kind}/{namespace}"))
     }
 }

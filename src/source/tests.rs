@@ -1,6 +1,6 @@
 //! The feed, store and compiler together, driven by the events that a watch would send.
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -12,7 +12,7 @@ use super::feed::{Event, Feed};
 use super::model::{Decoder, Metadata, Object, Purpose, Secret, Unusable, Update};
 use super::subscription::{Need, Subscription};
 use super::{Availability, Key, Kind, Options, Origin};
-use crate::routing::Route;
+use crate::routing::{Route, Rule};
 use crate::wake::Registry;
 
 struct Rig {
@@ -26,22 +26,33 @@ struct Rig {
 impl Rig {
     /// Synced, with nothing in it.
     fn new(purpose: Purpose) -> Self {
+        Self::starting_with(purpose, [])
+    }
+
+    fn starting_with<'a>(purpose: Purpose, objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let options = Options {
             origin: Origin::Manifests("unused".into()),
             namespaces: Vec::new(),
             ignored_namespaces: Vec::new(),
             ingress_class: Some("ours".into()),
+            hosts: super::HostOptions::default(),
         };
         let subscriptions = Subscription::for_routes(
             &options,
-            &[(Kind::Service, Need::Optional), (Kind::EndpointSlice, Need::Optional)],
+            &[
+                (Kind::RoutePolicy, Need::Optional),
+                (Kind::Service, Need::Optional),
+                (Kind::EndpointSlice, Need::Optional),
+            ],
         );
         let (events, receiver) = mpsc::channel(1024);
         let (decoder, counts) = (Decoder::new(purpose, Some("ours")), Arc::new(Registry::new(false)));
         let lists = (0..subscriptions.len()).map(|index| Event::ListEnded(index, Availability::Available));
         let feed = Feed::idle(subscriptions, decoder.clone(), receiver);
-        let mut rig = Self { feed, events, decoder, compiler: Compiler::new(Arc::clone(&counts), true), counts };
-        rig.send(lists).expect("the first sync is announced");
+        let mut rig =
+            Self { feed, events, decoder, compiler: Compiler::new(Arc::clone(&counts), Vec::new(), true), counts };
+        let first: Vec<_> = objects.into_iter().map(|object| Event::Updated(rig.decode(object))).collect();
+        rig.send(first.into_iter().chain(lists)).expect("the first sync is announced");
         rig
     }
 
@@ -55,7 +66,8 @@ impl Rig {
     }
 
     fn decode(&self, object: &Value) -> Update {
-        let kind = Kind::ALL.into_iter().find(|kind| object["kind"] == kind.name()).unwrap();
+        let is_its = |kind: &Kind| object["kind"] == kind.name() || object["kind"] == format!("{kind:?}");
+        let kind = Kind::ALL.into_iter().find(is_its).unwrap();
         let json = object.to_string();
         self.decoder.decode(kind, &Metadata::of(&json).unwrap(), &json)
     }
@@ -80,17 +92,20 @@ impl Rig {
 
     /// Everything that a request, a scaler or the operator could observe.
     fn describe(&self) -> String {
-        let mut text = String::new();
+        let mut lines = Vec::new();
         for route in self.compiler.table.routes() {
+            let excluded = route.static_routes.iter().flat_map(|it| &it.rules).flat_map(Rule::hosts);
+            let excluded: BTreeSet<_> = excluded.map(ToString::to_string).collect();
             let policy = route.policy.as_ref().map(|policy| (&policy.name, &policy.access, &policy.dont_wake));
             let endpoints = route.target.as_ref().map(|backend| backend.endpoints());
             let mut followers = self.compiler.wake.followers(route.counts.key());
             followers.sort();
-            writeln!(text, "{} {:?} {endpoints:?} {policy:?} {followers:?}", route.id, route.rules).unwrap();
+            lines.push(format!("{} {:?} {excluded:?} {endpoints:?} {policy:?} {followers:?}", route.id, route.rules));
         }
+        lines.sort();
         let mut keys: Vec<_> = self.counts.all().iter().map(|counts| Arc::clone(counts.key())).collect();
         keys.sort();
-        format!("{text}{keys:?} {}", self.compiler.routed)
+        format!("{}{keys:?} {}", lines.join("\n"), self.compiler.routed)
     }
 
     fn diagnoses(&self) -> std::collections::BTreeMap<(Kind, Key), super::Diagnosis> {
@@ -127,8 +142,15 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
     let [name, host, other] = [(); 3].map(|()| random.choice(["a", "b", "c"]).unwrap());
     let kind = random.choice(["InterceptorRoute", "HTTPScaledObject", "Ingress"]).unwrap();
     let backend = json!({"service": {"name": other, "port": {"name": "http"}}});
-    let mut object = match random.u8(..9) {
+    let mut object = match random.u8(..11) {
         0 => route(name, host, other),
+        9 | 10 => {
+            let hosts = [(); 2].map(|()| random.choice(["a", "x.a", "*.a", "*"]).unwrap());
+            let mut route = route(name, host, other);
+            route["spec"]["rules"] = json!([{"hosts": hosts, "paths": [{"value": random.choice(["/", "/part"])}]}]);
+            route["metadata"]["annotations"] = json!({"wakegate.dev/share-hosts-with": random.choice(["", "other"])});
+            route
+        }
         1 => object(
             Kind::HttpScaledObject,
             name,
@@ -154,12 +176,13 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
             object(Kind::RoutePolicy, name, spec)
         }
     };
+    object["metadata"]["namespace"] = json!(random.choice(["ns", "ns", "other", "third"]));
     object["metadata"]["creationTimestamp"] = json!(format!("2026-01-0{}T00:00:00Z", random.u8(1..4)));
     object
 }
 
 #[test]
-fn rebuilding_in_steps_equals_building_afresh() {
+fn rebuilding_in_steps_equals_starting_afresh_with_the_record_of_claims() {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut stepwise = Rig::new(Purpose::Routing);
@@ -180,8 +203,9 @@ fn rebuilding_in_steps_equals_building_afresh() {
             }
             let touched = stepwise.send(burst).unwrap_or_default().touched;
 
-            let mut fresh = Rig::new(Purpose::Routing);
-            fresh.put(present.values());
+            let record = stepwise.compiler.ownership.record();
+            let record = json!({"kind": "HostClaims", "metadata": {"name": "record"}, "data": record});
+            let fresh = Rig::starting_with(Purpose::Routing, present.values().chain([&record]));
             assert_eq!(stepwise.describe(), fresh.describe(), "seed {seed}, step {step}");
             let after = stepwise.diagnoses();
             assert_eq!(after, fresh.diagnoses(), "seed {seed}, step {step}");

@@ -64,7 +64,11 @@ async fn a_mistake_in_a_route_names_its_file_object_and_field() {
         let objects = [route("shop").spec(patch), config_map("pages", &json!({"a": ""}))];
         expect(objects, &format!("InterceptorRoute default/shop: {finding}")).await;
     }
-    let output = expect([route("shop").spec(json!({"colour": 1})), route_policy("shop")], "spec.colour").await;
+    let output = expect(
+        [route("shop").spec(json!({"colour": 1})), route_policy("shop").spec(json!({"retry": {}}))],
+        "spec.colour",
+    )
+    .await;
     assert!(output.contains(": 1 error,"), "the policy is not to blame: {output}");
     let names = |prefix: &str| (0..300).map(|index| format!("{prefix}{index}")).collect::<Vec<_>>();
     let vast = json!({"hosts": names("host"), "pathPrefixes": names("/path")});
@@ -106,7 +110,8 @@ async fn shadowing_names_the_winner_only_within_a_namespace() {
         "default/late: no request can reach it: InterceptorRoute \"shop\" comes first",
     )
     .await;
-    let elsewhere = [route("shop"), service("shop")].map(|object| created_on(1, object).in_namespace("private"));
+    let elsewhere = [route("shop"), service("shop")]
+        .map(|object| created_on(1, object).in_namespace("private").annotated("wakegate.dev/share-hosts-with", "*"));
     let output = expect(elsewhere.into_iter().chain([late()]), "a route in another namespace comes first").await;
     assert!(!output.contains("private"), "{output}");
 }
@@ -127,6 +132,8 @@ async fn a_mistake_in_a_policy_or_an_ingress_says_what_follows_from_it() {
             json!({"allowCIDRs": ["10.0.0.0/33"]}),
             "found \"10.0.0.0/33\"; the policy has access rules, so its routes are closed",
         ),
+        (json!({}), "spec: the policy says nothing"),
+        (json!({"tls": {}, "retry": {}}), "spec.tls: the section says nothing"),
         (json!({"allowCIDRs": []}), "spec.allowCIDRs: must not be empty"),
         (json!({"tls": {"minVersion": 1.3}}), "spec.tls.minVersion: expected text, found a number; put it in quotes"),
         (json!({"cache": {"staleWhileAsleep": "1d"}}), "spec.cache.staleWhileAsleep: expected a duration"),

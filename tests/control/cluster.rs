@@ -71,6 +71,45 @@ fn a_list_of_namespaces_needs_only_roles_and_kinds_may_come_later() {
 }
 
 #[test]
+fn a_replica_that_may_not_read_installed_policies_is_not_ready_and_one_that_loses_the_right_keeps_them() {
+    with_cluster(async |cluster| {
+        cluster.install_crds().await;
+        cluster.apply([answering("shop"), route_policy("shop").spec(json!({"allowCIDRs": ["192.0.2.1"]}))]).await;
+        cluster.apply(grant("default", &["services", "endpointslices", "httpscaledobjects", "configmaps"])).await;
+        let launch = Wakegate::interceptor().kubeconfig(cluster.kubeconfig_for("default", "gate").await);
+        let gate = launch.env("KEDA_HTTP_WATCH_NAMESPACE", "default").spawn();
+        let admin = gate.listener("admin").await;
+
+        gate.wait_log(&["needs list and watch on interceptorroutes.http.keda.sh"]).await;
+        cluster.apply(grant("default", &["interceptorroutes"])).await;
+        let report = eventually("the routes to be listed", async || {
+            Some(fetch(admin, "/readyz?verbose").await)
+                .filter(|it| it.text().contains("[+]interceptorroutes/default ok"))
+        })
+        .await;
+        let right = "[-]routepolicies/default syncing: the RoutePolicy CRD is installed, so this account needs list and \
+                     watch on routepolicies.wakegate.dev";
+        assert!(report.status == 503 && report.text().contains(right), "{}", report.text());
+
+        let [role, binding] = grant("default", &["routepolicies"]);
+        cluster.apply([role, binding.clone()]).await;
+        gate.wait_ready().await;
+        assert_eq!(gate.get("shop.test", "/").await.status, 403);
+
+        // An open watch outlives its right, so the server has to end it.
+        cluster.delete(&binding).await;
+        cluster.restart_api_server().await;
+        eventually("the loss to show", async || {
+            let report = fetch(admin, "/readyz?verbose").await;
+            assert_eq!(report.status, 200);
+            report.text().lines().any(|line| line.contains("stale for") && line.contains("routepolicies.wakegate.dev"))
+        })
+        .await;
+        assert_eq!(gate.get("shop.test", "/").await.status, 403);
+    });
+}
+
+#[test]
 fn changes_are_followed_in_all_namespaces_but_the_ignored() {
     with_cluster(async |cluster| {
         cluster.install_crds().await;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::fixtures::{created_on, ingress};
+use crate::fixtures::{created_on, ingress, scaled_object_for};
 use crate::support::{Manifests, Object, Wakegate, endpoint_slice, route, route_policy, service};
 
 async fn expect(manifests: &Manifests, arguments: &[&str], lines: &[&str]) {
@@ -60,7 +60,10 @@ async fn says_whether_a_request_would_wake_the_app() {
             "allowCIDRs": ["192.0.2.0/24"],
             "wakeWith": ["cart"],
         })),
+        service("cart"),
         route("cart").spec(json!({"coldStart": {"placeholder": {"response": {}}}})),
+        scaled_object_for("interceptorRoute", "shop"),
+        scaled_object_for("interceptorRoute", "cart"),
         route_policy("cart").spec(json!({"wakeWith": ["broken", "shop"]})),
         route("broken").spec(json!({"timeouts": {"readiness": "soon"}})),
     ]);
@@ -77,8 +80,7 @@ async fn says_whether_a_request_would_wake_the_app() {
     expect(&manifests, &["shop.test", "-X", "HEAD"], &["wakes: yes", "dontWake[1] applies to clients in"]).await;
     expect(&manifests, &["shop.test", "-X", "HEAD", "--client", "192.0.2.200"], &["503 from dontWake[1]"]).await;
     expect(&manifests, &["shop.test", "--client", "198.51.100.1"], &["result: 403", "wakes: no"]).await;
-    expect(&manifests, &["cart.test"], &["503 from the placeholder", "wakes: yes", "Service \"cart\" does not exist"])
-        .await;
+    expect(&manifests, &["cart.test"], &["503 from the placeholder", "wakes: yes"]).await;
     expect(
         &manifests,
         &["broken.test"],
@@ -98,12 +100,26 @@ async fn a_bad_argument_says_what_is_expected() {
 }
 
 #[tokio::test]
-async fn a_missing_port_comes_before_the_replies_for_a_sleeping_app() {
+async fn a_missing_port_is_the_result_of_a_request_that_would_be_held() {
     let manifests = Manifests::new([
         service("shop"),
         route("shop").spec(json!({"target": {"port": null, "portName": "absent"}})),
         route_policy("shop").spec(json!({"dontWake": [{"userAgent": "bot"}]})),
     ]);
-    expect(&manifests, &["shop.test"], &["result: 500", "wakes: the request counts for default/shop"]).await;
-    expect(&manifests, &["shop.test", "-H", "User-Agent: bot"], &["result: 500", "wakes: no"]).await;
+    expect(&manifests, &["shop.test"], &["result: 503", "wakes: the request counts for default/shop"]).await;
+    expect(&manifests, &["shop.test", "-H", "User-Agent: bot"], &["result: 503 from dontWake[0]", "wakes: no"]).await;
+}
+
+#[tokio::test]
+async fn an_app_that_no_scaled_object_scales_is_not_said_to_wake() {
+    let manifests =
+        Manifests::new([service("shop"), route("shop"), ingress("site", "site.test", &[("Prefix", "/", "shop")])]);
+    let problem = "problem: Ingress default/site: Service \"shop\" has no ready pod and nothing wakes it";
+    expect(&manifests, &["site.test"], &["wakes: no; the request counts for default/service:shop, but", problem]).await;
+    expect(&manifests, &["shop.test"], &["wakes: no"]).await;
+    manifests.apply([scaled_object_for("service", "shop")]);
+    expect(&manifests, &["site.test"], &["wakes: yes"]).await;
+
+    let output = Wakegate::command(["explain", "site.test", "--manifests"]).arg(manifests.path()).run().await.success();
+    assert!(output.contains("Ingresses are read only with --ingress-class"), "{output}");
 }

@@ -29,6 +29,16 @@ pub fn ingress(name: &str, host: &str, paths: &[(&str, &str, &str)]) -> Value {
     })
 }
 
+/// A ScaledObject as a user writes it. `subject` is the trigger's key, such as `interceptorRoute` or `service`.
+pub fn scaled_object_for(subject: &str, name: &str) -> Value {
+    json!({
+        "apiVersion": "keda.sh/v1alpha1",
+        "kind": "ScaledObject",
+        "metadata": {"name": format!("{}-{name}", subject.to_lowercase()), "namespace": "default"},
+        "spec": {"scaleTargetRef": {"name": name}, "triggers": [{"type": "external-push", "metadata": {subject: name}}]},
+    })
+}
+
 pub fn tls_secret(name: &str, identity: &Identity) -> Value {
     json!({
         "apiVersion": "v1",

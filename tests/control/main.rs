@@ -10,5 +10,6 @@ mod explain;
 mod faults;
 mod files;
 mod fixtures;
+mod hosts;
 mod ingress;
 mod problems;

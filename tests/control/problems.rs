@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use crate::fixtures::{answering, created_on, problems, wait_problem, wait_status, wait_text};
+use crate::fixtures::{answering, created_on, ingress, problems, wait_problem, wait_status, wait_text};
 use crate::support::{
-    Call, Manifests, Object, Pod, Wakegate, eventually, http_scaled_object, route, route_policy, workload,
+    Call, Manifests, Object, Pod, Wakegate, endpoint_slice, eventually, http_scaled_object, route, route_policy,
+    service, workload,
 };
 
 #[tokio::test]
@@ -54,6 +55,37 @@ async fn an_interceptor_route_takes_over_from_the_older_kind_with_its_counts() {
     manifests.apply([route_policy("shop").spec(guard), route("shop")]);
     wait_status(&gate, "shop.test", 403).await;
     wait_problem(&gate, "shop", "TargetNotFound").await;
+}
+
+#[tokio::test]
+async fn access_rules_follow_the_name_whatever_the_kind() {
+    let pod = Pod::start("pod");
+    let kinds = [
+        ("HTTPScaledObject", http_scaled_object("shop")),
+        ("InterceptorRoute", route("shop")),
+        ("Ingress", ingress("shop", "shop.test", &[("Prefix", "/", "shop")])),
+    ];
+    let policy = |name: &str, kind: &str, spec| {
+        route_policy(name).spec(json!({"targetRefs": [{"kind": kind, "name": "shop"}]})).spec(spec)
+    };
+    for (kind, object) in &kinds {
+        let manifests = Manifests::new([service("shop"), endpoint_slice("shop", &[pod.address()]), object.clone()]);
+        let gate =
+            Wakegate::interceptor().manifests(&manifests).env("WAKEGATE_INGRESS_CLASS", "wakegate").start().await;
+        for (former, _) in kinds.iter().filter(|(former, _)| former != kind) {
+            let (guard, own) = (
+                policy("guard", former, json!({"allowCIDRs": ["192.0.2.1"]})),
+                policy("own", kind, json!({"retry": {}})),
+            );
+            for policies in [vec![guard.clone()], vec![guard.clone(), own.clone()]] {
+                manifests.apply(policies);
+                wait_status(&gate, "shop.test", 403).await;
+                manifests.delete(&guard);
+                wait_status(&gate, "shop.test", 200).await;
+            }
+            manifests.delete(&own);
+        }
+    }
 }
 
 #[tokio::test]

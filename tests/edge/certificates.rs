@@ -72,7 +72,13 @@ pub async fn a_host_gets_its_certificate_from_the_oldest_claim(stage: &Stage<'_>
     let (owner, latecomer) = (authority.issue(&["bank.test"]), authority.issue(&["bank.test", "bare.test"]));
     let bare = ingress("bare").spec(json!({"tls": null}));
     let first = site("bank", &[&pod], &owner).into_iter().chain([bare]);
-    stage.apply(first.map(|object| stage.early(object)).chain([namespace("late")])).await;
+    stage
+        .apply(
+            first
+                .map(|object| stage.early(object).annotated("wakegate.dev/share-hosts-with", "late"))
+                .chain([namespace("late")]),
+        )
+        .await;
     let rivals = [
         tls_secret("aaa", &latecomer),
         ingress_for("aaa", "bank.test", "/late"),

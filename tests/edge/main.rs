@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod annotations;
 mod backends;
 mod cache;
 mod certificates;
@@ -54,5 +55,6 @@ on_both_stages![
     access::addresses_are_checked_before_anything_answers,
     access::access_rules_fail_closed,
     access::a_wildcard_policy_leaves_other_tenants_alone,
+    annotations::client_certificates_are_verified_as_annotated,
     policies::a_faulty_policy_leaves_its_route_serving,
 ];

@@ -68,6 +68,14 @@ async fn a_sleeping_app_is_ready(cluster: &Cluster) {
     cluster.apply([scaler.clone()]).await;
     let stored = until_condition(cluster, &shop, "Scaled", "True").await;
     assert!(message(&stored, "Scaled").contains("shop-scaler"));
+    let ready = |status, reason| json!({"conditions": [{"type": "Ready", "status": status, "reason": reason, "message": "no such Deployment"}]});
+    for (status, reason) in [("False", "TriggerError"), ("True", "ScaledObjectReady")] {
+        set_status(cluster, &scaler, ready("False", "ScaledObjectCheckFailed")).await;
+        let stored = until_not_ready(cluster, &shop, "ScaledObjectNotReady").await;
+        assert!(message(&stored, "Ready").contains("no such Deployment"));
+        set_status(cluster, &scaler, ready(status, reason)).await;
+        until_condition(cluster, &shop, "Ready", "True").await;
+    }
     cluster.apply([user_scaled_object("shop-scaler", json!({"interceptorRoute": "other"}))]).await;
     until_condition(cluster, &shop, "Scaled", "False").await;
 }
@@ -138,7 +146,13 @@ async fn two_metrics_are_a_warning(cluster: &Cluster) {
 }
 
 async fn policies_say_which_is_in_force(cluster: &Cluster) {
-    let first = route_policy("shop");
+    // Without strict validation, the API server prunes the misspelt field.
+    let pruned = route_policy("shop").spec(json!({"allowCidrs": ["10.0.0.0/8"]}));
+    let collection = "/apis/wakegate.dev/v1alpha1/namespaces/default/routepolicies";
+    assert_eq!(cluster.request("POST", collection, Some(("application/json", &pruned))).await.status, 201);
+    until_fault(cluster, &pruned, "Accepted", "the policy says nothing").await;
+
+    let first = route_policy("shop").spec(json!({"retry": {}}));
     cluster.apply([first.clone()]).await;
     let stored = until_condition(cluster, &first, "Ready", "True").await;
     assert!(condition(&stored, "Scaled").is_null());
@@ -147,7 +161,7 @@ async fn policies_say_which_is_in_force(cluster: &Cluster) {
     let created: jiff::Timestamp = text(&stored["metadata"]["creationTimestamp"]).parse().unwrap();
     crate::support::eventually("the next second", async || jiff::Timestamp::now().as_second() > created.as_second())
         .await;
-    let second = route_policy("shop").with(json!({"metadata": {"name": "younger"}}));
+    let second = first.clone().with(json!({"metadata": {"name": "younger"}}));
     cluster.apply([second.clone()]).await;
     until_fault(cluster, &second, "Accepted", "shop").await;
     cluster.delete(&first).await;
@@ -157,7 +171,7 @@ async fn policies_say_which_is_in_force(cluster: &Cluster) {
     until_fault(cluster, &second, "Accepted", "userAgent").await;
     assert_eq!(condition(&cluster.get(&route("shop")).await.unwrap(), "Ready")["status"], "True");
 
-    let stray = route_policy("nowhere");
+    let stray = route_policy("nowhere").spec(json!({"retry": {}}));
     cluster.apply([stray.clone()]).await;
     until_fault(cluster, &stray, "ResolvedRefs", "nowhere").await;
 }

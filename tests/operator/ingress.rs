@@ -1,9 +1,13 @@
 //! The status and Events of Ingresses.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
-use crate::support::{Cluster, Launch, Object, eventually, service, with_cluster};
+use crate::support::{Cluster, Launch, Object, endpoint_slice, eventually, service, with_cluster};
+
+const POD: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 244, 0, 9)), 80);
 
 pub fn ingress(name: &str, class: &str) -> Value {
     let backend = json!({"service": {"name": name, "port": {"number": 80}}});
@@ -27,7 +31,9 @@ fn ingresses_of_our_class_get_our_address_and_events_for_their_faults() {
         cluster.install_crds().await;
         let (ours, theirs, broken) =
             (ingress("ours", "wakegate"), ingress("theirs", "other"), ingress("broken", "wakegate"));
-        cluster.apply([service("ours"), ours.clone(), theirs.clone(), broken.clone()]).await;
+        cluster
+            .apply([service("ours"), endpoint_slice("ours", &[POD]), ours.clone(), theirs.clone(), broken.clone()])
+            .await;
         let running = launch(cluster).start().await;
 
         let events =
@@ -56,5 +62,15 @@ fn ingresses_of_our_class_get_our_address_and_events_for_their_faults() {
         until_addresses(cluster, &ours, &[]).await;
         until_addresses(cluster, &theirs, &[]).await;
         assert!(events_of(cluster, &ours).await.is_empty() && events_of(cluster, &theirs).await.is_empty());
+
+        let protected =
+            ingress("ours", "wakegate").annotated("nginx.ingress.kubernetes.io/auth-url", "https://login.test");
+        cluster.apply([protected.annotated("nginx.ingress.kubernetes.io/enable-cors", "true")]).await;
+        for (reason, named) in [("UnsupportedProtection", "auth-url"), ("AnnotationIgnored", "enable-cors")] {
+            assert!(text(&until_event(cluster, &ours, "Warning", reason).await["message"]).contains(named));
+        }
+        assert_eq!(events_of(cluster, &ours).await.len(), 2);
+        cluster.apply([endpoint_slice("ours", &[])]).await;
+        until_event(cluster, &ours, "Warning", "NoScaledObject").await;
     });
 }

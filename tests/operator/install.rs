@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::autoscalers::an_edit_of_the_metric_prompts_keda;
 use crate::chart::{EXTRAS, chart};
 use crate::endpoints::{metrics_reader, scrape};
 use crate::fixtures::*;
@@ -128,7 +129,12 @@ async fn cluster_wide(cluster: &Cluster, tools: &Tools) {
     let (owner, doomed) = (http_scaled_object("shop"), http_scaled_object("doomed"));
     until_condition(cluster, &owner, "ResolvedRefs", "True").await;
     until_event(cluster, &owner, "Normal", "Reconciled").await;
-    cluster.apply([service("cart"), route("cart"), route_policy("cart")]).await;
+    cluster.apply([service("cart"), route("cart"), route_policy("cart").spec(json!({"retry": {}}))]).await;
+    until(cluster, &in_release("v1", "ConfigMap", "host-claims"), "the claim", |it| {
+        it["data"]["default"] == "cart.test\nshop.test\n"
+    })
+    .await;
+    an_edit_of_the_metric_prompts_keda(cluster, "cart").await;
     until_condition(cluster, &route("cart"), "Ready", "True").await;
     until_condition(cluster, &route_policy("cart"), "Ready", "True").await;
     cluster.apply([doomed.clone().with(json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;

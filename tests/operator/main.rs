@@ -3,11 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod autoscalers;
 mod chart;
 mod conditions;
 mod election;
 mod endpoints;
 mod fixtures;
+mod hosts;
 mod ingress;
 mod install;
 mod scale;

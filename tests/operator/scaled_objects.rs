@@ -84,7 +84,7 @@ async fn follows_its_owner(cluster: &Cluster) {
         "scaleTargetRef": {"name": "shop"},
         "pollingInterval": 15,
         "advanced": {"restoreToOriginalReplicaCount": true},
-        "triggers": [{"type": "external-push", "metadata": {"scalerAddress": SCALER_ADDRESS, "httpScaledObject": "shop"}}],
+        "triggers": [{"type": "external-push", "metadata": {"scalerAddress": SCALER_ADDRESS, "httpScaledObject": "shop", "scalingMetric": "concurrency=100"}}],
     });
     let full = bare.clone().with(json!({
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "StatefulSet"},

@@ -17,6 +17,10 @@ pub trait Object: Sized {
         self.with(json!({"metadata": {"namespace": namespace}}))
     }
 
+    fn annotated(self, name: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {name: value}}}))
+    }
+
     /// For a Service: its port's `appProtocol`.
     fn app_protocol(self, protocol: &str) -> Self {
         self.spec(json!({"ports": [{"name": "http", "port": 80, "appProtocol": protocol}]}))

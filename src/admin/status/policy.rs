@@ -25,7 +25,7 @@ impl<'a> PolicyStatus<'a> {
             ("cache", policy.cache.as_ref().and_then(cache)),
         ];
         let sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
-        Self { name: &policy.name, sections }
+        Self { name: if policy.name.is_empty() { "the Ingress's annotations" } else { &policy.name }, sections }
     }
 }
 
@@ -37,6 +37,7 @@ fn access(access: &Access) -> Option<String> {
     let clients = tls.and_then(|tls| tls.client_auth.as_ref());
     joined([
         access.allow.as_ref().map(|ranges| format!("from {}", listed(ranges).join(", "))),
+        (!access.deny.is_empty()).then(|| format!("not from {}", listed(&access.deny).join(", "))),
         access.redirect_to_https.then(|| "redirects to HTTPS".into()),
         clients.map(|auth| format!("client certificate {}", if auth.is_required() { "required" } else { "optional" })),
         tls.and_then(|tls| tls.min_version).map(|version| format!("TLS {version} or later")),

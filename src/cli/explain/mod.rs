@@ -9,9 +9,9 @@ use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
 use self::outcome::Outcome;
-use super::shared::SourceArgs;
+use super::shared::{HostArgs, SourceArgs};
 use crate::app;
-use crate::routing::{Candidate, Route, RouteKind, Verdict, normalize_host};
+use crate::routing::{Candidate, HostPattern, Route, RouteKind, Verdict, normalize_host};
 use crate::source::Snapshot;
 use crate::telemetry::log::escaped;
 
@@ -52,23 +52,28 @@ pub fn run(Args { url, headers, method, client, source }: Args) -> app::Result {
     let host =
         normalize_host(given).ok_or_else(|| format!("{given:?} is not a host; such a request gets 400"))?.into_owned();
     let request = Request { method, is_tls: matches!(url.scheme_str(), Some("https" | "wss")), host, headers, client };
-    let snapshot = app::block_on(async { Ok(Snapshot::take(&source.selection().connect().await?).await?) })?;
+    let mut selection = source.selection();
+    selection.hosts.claims.get_or_insert_with(|| HostArgs::record_in("wakegate"));
+    let reads_ingresses = selection.ingress_class.is_some();
+    let snapshot = app::block_on(async { Ok(Snapshot::take(&selection.connect().await?).await?) })?;
 
     let mut out = std::io::stdout().lock();
-    for (label, text) in explain(&snapshot, &request, url.path()) {
+    for (label, text) in explain(&snapshot, &request, url.path(), reads_ingresses) {
         writeln!(out, "{:<10}{}", format!("{label}:"), escaped(&text))?;
     }
     Ok(())
 }
 
-fn explain(snapshot: &Snapshot, request: &Request, path: &str) -> Report {
+fn explain(snapshot: &Snapshot, request: &Request, path: &str, reads_ingresses: bool) -> Report {
     let Request { method, host, headers, .. } = request;
     let mut report = vec![("request", format!("{method} {host}{path}"))];
     let candidates = snapshot.table().explain(host, path, headers);
+    let mut winner = None;
     let outcome = match snapshot.table().find(host, path, headers) {
         Ok(Some(found)) => {
             describe_winner(snapshot, found.route, &candidates, &mut report);
-            Outcome::of(request, &found)
+            winner = Snapshot::ids_behind(found.route).into_iter().next();
+            Outcome::of(request, &found, !snapshot.lacks_scaled_object(found.route))
         }
         Ok(None) => {
             report.push(("route", "none".into()));
@@ -76,6 +81,13 @@ fn explain(snapshot: &Snapshot, request: &Request, path: &str) -> Report {
         }
         Err(_) => Outcome::answer("400: backends read this path in different ways, which would select different rules"),
     };
+    for id @ (kind, key) in snapshot.ids_with_unused_rules(host) {
+        if winner.as_ref() != Some(id) {
+            let problems = snapshot.diagnose(id).problems.into_iter();
+            let causes = problems.filter(|problem| matches!(problem.reason, "HostClaimed" | "RegexPath"));
+            report.extend(causes.map(|problem| ("problem", format!("{kind} {key}: {}", problem.message))));
+        }
+    }
     for candidate in &candidates {
         let why = match &candidate.verdict {
             Verdict::Wins => continue,
@@ -92,6 +104,10 @@ fn explain(snapshot: &Snapshot, request: &Request, path: &str) -> Report {
     report.push(("result", outcome.result));
     report.push(("wakes", outcome.wakes));
     report.extend(outcome.notes.into_iter().map(|note| ("note", note)));
+    let is_exact = |candidate: &Candidate<'_>| matches!(candidate.host, HostPattern::Exact(_));
+    if !reads_ingresses && !candidates.iter().any(is_exact) {
+        report.push(("note", "Ingresses are read only with --ingress-class".into()));
+    }
     report.extend(snapshot.skipped.iter().map(|check| ("note", format!("{} {}", check.name, check.state))));
     report
 }
@@ -101,7 +117,7 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
     report.extend(candidates.iter().find(|one| one.verdict == Verdict::Wins).map(|winner| ("rule", rule(winner))));
     let ids = Snapshot::ids_behind(route);
     report.extend(snapshot.files.get(&ids[0]).map(|file| ("file", file.display().to_string())));
-    if let Some(policy) = &route.policy {
+    if let Some(policy) = route.policy.as_ref().filter(|policy| !policy.name.is_empty()) {
         let sections = [
             ("access", policy.access.is_some()),
             ("backend TLS", policy.backend_tls.is_some()),

@@ -46,12 +46,13 @@ impl Outcome {
         })
     }
 
-    pub fn of(request: &Request, found: &Match<'_, '_>) -> Self {
+    /// `is_scaled` is false if it is known that no ScaledObject acts on the route's requests.
+    pub fn of(request: &Request, found: &Match<'_, '_>, is_scaled: bool) -> Self {
         let mut notes = Vec::new();
         let access = found.route.policy.as_ref().and_then(|policy| policy.access.as_ref());
         let outcome = match access.and_then(|access| refusal(access, request, &found.path, &mut notes)) {
             Some(refusal) => Self::answer(refusal),
-            None => Self::admitted(request, found, &mut notes),
+            None => Self::admitted(request, found, is_scaled, &mut notes),
         };
         Self { notes, ..outcome }
     }
@@ -59,8 +60,12 @@ impl Outcome {
     fn admitted(
         request: &Request,
         Match { route, static_route, path }: &Match<'_, '_>,
+        is_scaled: bool,
         notes: &mut Vec<String>,
     ) -> Self {
+        if route.excludes_hosts && *static_route == Some(0) {
+            return Self::answer("404: the host belongs to another namespace, which has no rule for this request");
+        }
         let uncounted = |by: String, always: bool, status: StatusCode| {
             let result = match route.target.as_ref().filter(|_| !always) {
                 Some(backend)
@@ -78,7 +83,11 @@ impl Outcome {
             && let entry = &route.static_routes[index]
             && (entry.always || route.target.is_some())
         {
-            return uncounted(format!("staticRoutes[{index}]"), entry.always, entry.reply.status);
+            return uncounted(
+                format!("staticRoutes[{}]", index - usize::from(route.excludes_hosts)),
+                entry.always,
+                entry.reply.status,
+            );
         }
         let Some(backend) = &route.target else {
             return Self::answer("503: the route cannot be used");
@@ -112,7 +121,12 @@ impl Outcome {
             let wakes = format!("no, the app is awake; the request counts for {key} and keeps it so");
             return Self { wakes, ..Self::answer(forwarding(backend)) };
         }
-        Self { wakes: format!("yes; the request counts for {key}"), ..Self::answer(cold(route, backend)) }
+        let wakes = if is_scaled {
+            format!("yes; the request counts for {key}")
+        } else {
+            format!("no; the request counts for {key}, but no ScaledObject has a trigger for that")
+        };
+        Self { wakes, ..Self::answer(cold(route, backend)) }
     }
 }
 
@@ -122,10 +136,13 @@ fn refusal(access: &Access, request: &Request, path: &[u8], notes: &mut Vec<Stri
     }
     match (&access.allow, request.client) {
         (_, Some(client)) if !access.allows(client) => {
-            return Some("403: the client is outside allowCIDRs");
+            return Some("403: the client's address is not allowed");
         }
         (Some(allowed), None) => notes.push(format!("clients outside {} get 403; give --client to see", list(allowed))),
         _ => {}
+    }
+    if request.client.is_none() && !access.deny.is_empty() {
+        notes.push(format!("clients in {} get 403; give --client to see", list(&access.deny)));
     }
     if !request.is_tls && access.redirects(&String::from_utf8_lossy(path)) {
         return Some("308: redirected to HTTPS");

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::{ACCEPT, ACCEPT_ENCODING};
+use http::header::{ACCEPT, ACCEPT_ENCODING, RETRY_AFTER};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Client;
 use kube::client::Body;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,12 +18,14 @@ use crate::source::key::Kind;
 pub const JSON: &str = "application/json";
 
 /// The longest wait for a page of a list, or for one object.
-const READ_TIMEOUT: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest pause that an API server can ask for.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("the API server answered {code}: {message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, retry_after: Option<Duration> },
     #[error("the API server was silent for {}s", .0.as_secs())]
     Silent(Duration),
     #[error("{0}")]
@@ -30,8 +33,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// From the Status object that the API server sends with an error.
-    pub fn from_status(json: &[u8], code: StatusCode) -> Self {
+    /// From the Status object that the API server sends with an error, and the seconds of its `Retry-After`.
+    pub fn from_status(json: &[u8], code: StatusCode, retry_after: Option<u64>) -> Self {
         #[derive(Default, Deserialize)]
         struct Status {
             code: Option<u16>,
@@ -41,11 +44,20 @@ impl Failure {
         Self::Status {
             code: status.code.unwrap_or(code.as_u16()),
             message: status.message.unwrap_or_else(|| code.canonical_reason().unwrap_or_default().into()),
+            retry_after: retry_after.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER)),
         }
     }
 
     pub fn broken(error: impl std::error::Error) -> Self {
         Self::Broken(crate::telemetry::log::causes(&error))
+    }
+
+    /// How long a busy API server has asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Status { retry_after, .. } => *retry_after,
+            Self::Silent(_) | Self::Broken(_) => None,
+        }
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -78,7 +90,23 @@ pub async fn open(client: &Client, url: &str, accept: &str) -> Result<Body, Fail
         .body(Body::empty())
         .map_err(Failure::broken)?;
     let (head, body) = client.send(request).await.map_err(Failure::broken)?.into_parts();
-    if head.status.is_success() { Ok(body) } else { Err(Failure::from_status(&collect(body).await?, head.status)) }
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+    Err(Failure::from_status(&collect(body).await?, head.status, retry_after))
+}
+
+/// Whether the API server serves a custom kind. Every account may ask that, even one that may not read the kind.
+pub async fn is_installed(client: &Client, kind: Kind) -> Result<bool, Failure> {
+    match read(client, &format!("/apis/{}", kind.api_version()), JSON).await {
+        Ok(json) => {
+            let group: APIResourceList = serde_json::from_slice(&json).map_err(Failure::broken)?;
+            Ok(group.resources.iter().any(|resource| resource.name == kind.plural()))
+        }
+        Err(failure) if failure.code() == Some(404) => Ok(false),
+        Err(failure) => Err(failure),
+    }
 }
 
 /// A whole GET, under a deadline.

@@ -56,6 +56,12 @@ pub async fn fetch_secrets(client: Client, requests: Arc<SecretRequests>, events
                 Ok(json) => Some(Secret::decode(&json)),
                 // A name that no Secret could have is a bad request.
                 Err(failure) if matches!(failure.code(), Some(400 | 404)) => Some(Secret::unusable(Unusable::Missing)),
+                // A busy server says nothing about the Secret, so this does not count as a try.
+                Err(failure) if failure.code() == Some(429) => {
+                    tokio::time::sleep(failure.retry_after().unwrap_or_default().max(FIRST_RETRY)).await;
+                    requests.add(&key);
+                    None
+                }
                 Err(failure) => {
                     tracing::warn!(secret = %key, %failure, "cannot read a Secret");
                     let unusable = match failure.code() {

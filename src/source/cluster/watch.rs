@@ -1,9 +1,11 @@
 //! Lists and then watches one subscription, for ever.
 //!
-//! This stands in for kube's watcher so that objects go from bytes straight to compact values,
-//! one at a time, and so that a silent connection is noticed in seconds.
+//! kube-runtime's watcher would do the same, but it reports neither a connection that has gone silent nor one that
+//! works again. Readiness, `/healthz` and the staleness alert need both. A test below shows this.
 
 use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -23,10 +25,14 @@ use crate::source::metrics;
 use crate::source::model::{BODY_LABEL, Decoder, Metadata, SERVICE_LABEL};
 use crate::source::subscription::{Availability, Need, Scope, Subscription};
 
-/// The server is asked to end each watch after this many seconds. One that outlives that by
-/// `GRACE` is dead, and so is a new one with no answer by then: under 30 s for both together.
+/// The server is asked to end each watch after this many seconds. One that outlives that by `GRACE` is dead.
 const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 15..=19;
 const GRACE: Duration = Duration::from_secs(4);
+/// A busy API server may queue a new watch for 15 s before it answers. Giving up sooner would only add to its load.
+const OPENING: Duration = Duration::from_secs(20);
+/// When a connection has died silently, the idle ones in the pool probably have too. So many of the next attempts
+/// get only `GRACE` to open.
+const HASTY_OPENINGS: u8 = 2;
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(10);
 /// An API server that is starting may deny a kind that it has. One denied for longer is gone.
@@ -46,6 +52,8 @@ pub struct Watch {
     pub decoder: Decoder,
     pub events: mpsc::Sender<Event>,
     pub reporter: Reporter,
+    /// How many of the feed's required subscriptions have not been listed yet.
+    pub unlisted: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -56,6 +64,7 @@ struct Progress {
     availability: Option<Availability>,
     /// When the present unbroken run of denials began.
     denied_since: Option<Instant>,
+    hasty_openings: u8,
     backoff: Backoff,
     budget: Budget,
 }
@@ -99,7 +108,7 @@ impl Watch {
                 // A watch that ends at once must not become a busy loop.
                 Ok(()) if began.elapsed() < Duration::from_secs(1) => progress.backoff.wait(LONGEST_RETRY).await,
                 Ok(()) => progress.backoff = Backoff::default(),
-                Err(failure) => self.recover(&failure, &mut progress).await,
+                Err(failure) => self.recover(failure, &mut progress).await,
             }
         }
     }
@@ -114,18 +123,40 @@ impl Watch {
             progress.version = Some(self.list(&mut progress.budget).await?);
             if progress.availability.replace(Availability::Available) == Some(Availability::Available) {
                 metrics::RELISTS.with_label_values(&[&self.reporter.name]).inc();
+            } else if self.subscription.need == Need::Required {
+                self.unlisted.fetch_sub(1, Relaxed);
             }
             progress.denied_since = None;
         }
         self.follow(progress).await
     }
 
-    async fn recover(&self, failure: &Failure, progress: &mut Progress) {
+    async fn recover(&self, failure: Failure, progress: &mut Progress) {
+        let Subscription { kind, need, .. } = self.subscription;
+        // RBAC is checked first, so a kind that is not installed answers 403 too. Discovery tells the two apart.
+        let failure = match failure.code() {
+            Some(403) if need == Need::IfInstalled => match request::is_installed(&self.client, kind).await {
+                Ok(true) => return self.report_missing_right(&failure, progress).await,
+                Ok(false) => Failure::from_status(&[], StatusCode::NOT_FOUND, None),
+                Err(other) => other,
+            },
+            _ => failure,
+        };
+        // An API server that is starting denies everything for a while. As long as it denies what the role certainly
+        // may read, its denial of an optional kind means nothing.
+        if failure.code() == Some(403)
+            && progress.availability.is_none()
+            && self.unlisted.load(Relaxed) > 0
+            && need == Need::Optional
+        {
+            progress.denied_since = None;
+            return progress.backoff.wait(LONGEST_RETRY).await;
+        }
         // 410: the version is too old. 504: it is ahead of the server's. 404: the kind went.
         if matches!(failure.code(), Some(404 | 410 | 504)) {
             progress.version = None;
         }
-        let verdict = progress.judge(failure.code(), self.subscription.need);
+        let verdict = progress.judge(failure.code(), need);
         if verdict == Verdict::InDoubt {
             return progress.backoff.wait(LONGEST_RETRY_WHEN_IN_DOUBT).await;
         }
@@ -136,8 +167,20 @@ impl Watch {
             }
             return progress.backoff.wait(LONGEST_RETRY_WHEN_REFUSED).await;
         }
-        let ago = if let Failure::Silent(time) = failure { *time } else { Duration::ZERO };
+        let ago = if let Failure::Silent(time) = failure { time } else { Duration::ZERO };
         self.reporter.failed(&failure.to_string(), ago);
+        tokio::time::sleep(failure.retry_after().unwrap_or_default()).await;
+        progress.backoff.wait(LONGEST_RETRY).await;
+    }
+
+    async fn report_missing_right(&self, failure: &Failure, progress: &mut Progress) {
+        let kind = self.subscription.kind;
+        let group = kind.api_version().split_once('/').map_or("", |(group, _)| group);
+        self.reporter.denied(&format!(
+            "the {kind} CRD is installed, so this account needs list and watch on {}.{group}; {failure}",
+            kind.plural()
+        ));
+        progress.denied_since = None;
         progress.backoff.wait(LONGEST_RETRY).await;
     }
 
@@ -197,16 +240,22 @@ impl Watch {
             escape(progress.version.as_deref().unwrap_or_default()),
         );
         let accept = if self.subscription.kind == Kind::Secret { METADATA } else { request::JSON };
-        let opening = timeout(GRACE, request::open(&self.client, &url, accept));
-        let mut body = opening.await.map_err(|_| Failure::Silent(GRACE))??;
+        let patience = if progress.hasty_openings > 0 { GRACE } else { OPENING };
+        progress.hasty_openings = progress.hasty_openings.saturating_sub(1);
+        let opening = timeout(patience, request::open(&self.client, &url, accept));
+        let mut body = opening.await.map_err(|_| Failure::Silent(patience))??;
+        progress.hasty_openings = 0;
         self.reporter.live();
 
         let mut heard = Instant::now();
         let deadline = heard + Duration::from_secs(seconds) + GRACE;
         let mut line = Vec::new();
-        while let Some(frame) =
-            timeout_at(deadline, body.frame()).await.map_err(|_| Failure::Silent(heard.elapsed()))?
-        {
+        loop {
+            let Ok(frame) = timeout_at(deadline, body.frame()).await else {
+                progress.hasty_openings = HASTY_OPENINGS;
+                return Err(Failure::Silent(heard.elapsed()));
+            };
+            let Some(frame) = frame else { return Ok(()) };
             heard = Instant::now();
             let data = frame.map_err(Failure::broken)?.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
@@ -218,7 +267,6 @@ impl Watch {
                 }
             }
         }
-        Ok(())
     }
 
     /// Passes one event on, and returns its version.
@@ -232,7 +280,7 @@ impl Watch {
         let line: Line = serde_json::from_slice(line).map_err(Failure::broken)?;
         let json = line.object.get();
         if line.r#type == "ERROR" {
-            return Err(Failure::from_status(json.as_bytes(), StatusCode::INTERNAL_SERVER_ERROR));
+            return Err(Failure::from_status(json.as_bytes(), StatusCode::INTERNAL_SERVER_ERROR, None));
         }
         let metadata = Metadata::of(json).map_err(Failure::broken)?;
         match (line.r#type, self.subscription.kind) {
@@ -278,9 +326,110 @@ impl Watch {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::advance;
+    use std::convert::Infallible;
+
+    use futures_util::StreamExt;
+    use k8s_openapi::api::core::v1::Service;
+    use kube::client::Body;
+    use kube::runtime::watcher;
+    use tokio::time::{advance, sleep};
 
     use super::*;
+    use crate::source::health::{Health, State};
+    use crate::source::model::Purpose;
+
+    const MINUTE: Duration = Duration::from_mins(1);
+
+    /// How the server below treats a request: it waits this long, and then answers with this status.
+    type Behaviour = (Duration, u16);
+
+    /// An API server with no objects. `behave` is told whether the request is a watch, and the time since the start.
+    fn server(behave: impl Fn(bool, Duration) -> Behaviour + Send + 'static) -> Client {
+        let began = Instant::now();
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let is_watch = request.uri().to_string().contains("watch=true");
+            let (delay, status) = behave(is_watch, began.elapsed());
+            let body = if is_watch { "" } else { r#"{"metadata": {"resourceVersion": "1"}, "items": []}"# };
+            async move {
+                sleep(delay).await;
+                let response = http::Response::builder().status(status).header("retry-after", "7");
+                Ok::<_, Infallible>(response.body(Body::from(body.as_bytes().to_vec())).unwrap())
+            }
+        });
+        Client::new(service, "default")
+    }
+
+    fn start(client: Client, need: Need, unlisted: &Arc<AtomicUsize>) -> impl Fn() -> State + use<> {
+        let health = Health::default();
+        let watch = Watch {
+            client,
+            subscription: Subscription { kind: Kind::Service, need, scope: Scope::AllExcept(Vec::new()) },
+            index: 0,
+            decoder: Decoder::new(Purpose::Routing, None),
+            events: mpsc::channel(1).0,
+            reporter: health.add("services".into()),
+            unlisted: Arc::clone(unlisted),
+        };
+        tokio::spawn(watch.run());
+        move || health.checks().remove(0).state
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_and_recovery_are_reported_which_the_librarys_watcher_cannot_do() {
+        let silent_for_a_while = |_, time| {
+            let is_silent = (MINUTE..3 * MINUTE).contains(&time);
+            (if is_silent { 60 * MINUTE } else { Duration::from_secs(1) }, 200)
+        };
+        let ours = start(server(silent_for_a_while), Need::Optional, &Arc::default());
+        let api = kube::Api::<Service>::all(server(silent_for_a_while));
+        let theirs = watcher::watcher(api, watcher::Config::default().timeout(15));
+        let theirs = tokio::spawn(theirs.take_until(sleep(5 * MINUTE)).collect::<Vec<_>>());
+
+        sleep(2 * MINUTE).await;
+        assert!(matches!(ours(), State::Stale { .. }));
+        sleep(2 * MINUTE).await;
+        assert_eq!(ours(), State::Live);
+        let heard = theirs.await.unwrap();
+        assert!(matches!(heard[..], [Ok(watcher::Event::Init), Ok(watcher::Event::InitDone)]), "{heard:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_that_is_queued_is_waited_for() {
+        let queued = |is_watch, _| (Duration::from_secs(if is_watch { 15 } else { 0 }), 200);
+        let state = start(server(queued), Need::Optional, &Arc::default());
+        for _ in 0..60 {
+            sleep(Duration::from_secs(1)).await;
+            assert_eq!(state(), State::Live);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retry_after_is_honoured() {
+        let (sender, times) = std::sync::mpsc::channel();
+        let busy = move |_, time| {
+            sender.send(time).unwrap();
+            (Duration::ZERO, 429)
+        };
+        let _state = start(server(busy), Need::Optional, &Arc::default());
+        sleep(MINUTE).await;
+        let times: Vec<Duration> = times.try_iter().collect();
+        assert!(
+            times.len() > 5 && times.windows(2).all(|pair| pair[1] >= pair[0] + Duration::from_secs(7)),
+            "{times:?}"
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_denial_is_not_believed_while_required_kinds_are_denied_too() {
+        let unlisted = Arc::new(AtomicUsize::new(1));
+        let optional = start(server(|_, _| (Duration::ZERO, 403)), Need::Optional, &unlisted);
+        let starting = |_, time| (Duration::ZERO, if time < MINUTE { 403 } else { 200 });
+        let _required = start(server(starting), Need::Required, &unlisted);
+        sleep(MINUTE).await;
+        assert_eq!(optional(), State::Syncing(None));
+        sleep(MINUTE).await;
+        assert!(matches!(optional(), State::Skipped(_)));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn only_an_unbroken_run_of_denials_is_absence() {

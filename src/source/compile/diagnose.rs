@@ -1,5 +1,6 @@
 //! An object's problems: those found while building it, and those that depend on its rivals.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Compiler, Node};
@@ -7,7 +8,7 @@ use crate::routing::{PathKind, Route, RouteKind};
 use crate::source::key::Id;
 use crate::source::problem::{Class, Diagnosis, Problem};
 
-const MOST_SHADOWED_RULES: usize = 10;
+const MOST_OF_A_REASON: usize = 10;
 
 impl Compiler {
     pub fn ids(&self) -> impl Iterator<Item = &Id> {
@@ -18,21 +19,30 @@ impl Compiler {
     pub fn problems(&self, id: &Id) -> Option<Vec<Problem>> {
         let mut problems = self.nodes.get(id)?.problems().to_vec();
         if let Some(host) = self.hosts.refused.get(id) {
-            let message =
-                format!("its TLS settings are not used for {host}, on which another namespace has an older claim");
+            let message = format!("its TLS settings are not used for {host}, which another namespace owns");
             problems.push(Class::Warning.because("HostClaimed", message));
         }
         Some(problems)
     }
 
+    /// Whether the object names this host and may not use it.
+    pub fn is_refused(&self, id: &Id, host: &str) -> bool {
+        let rare = self.nodes.get(id).and_then(|node| node.rare.as_ref());
+        rare.is_some_and(|rare| rare.refused_hosts.iter().any(|pattern| pattern.matches(host)))
+    }
+
     pub fn diagnose(&self, id: &Id) -> Option<Diagnosis> {
         let mut problems = self.problems(id)?;
-        problems.extend(self.shadowing(self.nodes.get(id)?));
+        let node = self.nodes.get(id)?;
+        problems.extend(self.shadowing(node));
+        problems.extend(never_woken(node));
         Some(Diagnosis { problems })
     }
 
     fn shadowing(&self, node: &Node) -> Vec<Problem> {
         let rules = || node.routes.iter().flat_map(|route| (0..route.rules.len()).map(move |index| (route, index)));
+        // A rule has no hosts if they are another namespace's, or are served by another part of its route.
+        let rules = || rules().filter(|(route, index)| !route.rules[*index].hosts().is_empty());
         let shadowed: Vec<_> =
             rules().filter_map(|(route, index)| Some((route, index, self.table.shadowed_by(route, index)?))).collect();
         if let Some((route, _, taker)) = shadowed.iter().find(|(route, _, taker)| taker.id != route.id)
@@ -41,13 +51,24 @@ impl Compiler {
             let message = format!("no request can reach it: {} comes first", describe(taker, route));
             return vec![Class::Rejected.because("Shadowed", message)];
         }
-        let each = shadowed.into_iter().take(MOST_SHADOWED_RULES).map(|(route, index, taker)| {
+        let each = shadowed.into_iter().take(MOST_OF_A_REASON).map(|(route, index, taker)| {
             let message =
                 format!("no request can reach {}: {} comes first", rule_name(route, index), describe(taker, route));
             Class::Warning.because("RuleShadowed", message)
         });
         each.collect()
     }
+}
+
+fn never_woken(node: &Node) -> impl Iterator<Item = Problem> {
+    let unscaled = node.rare.iter().flat_map(|rare| &rare.unscaled);
+    let names: BTreeSet<_> = unscaled.filter(|(_, backend)| !backend.is_ready()).map(|(key, _)| key.name()).collect();
+    names.into_iter().take(MOST_OF_A_REASON).map(|name| {
+        let message = format!(
+            "Service {name:?} has no ready pod and nothing wakes it: no ScaledObject has a trigger with service: {name}"
+        );
+        Class::Warning.because("NoScaledObject", message)
+    })
 }
 
 /// Names `taker` only to a route in its own namespace.

@@ -1,4 +1,4 @@
-//! Who sets up TLS for each host: the namespace with the oldest claim on it, and no other.
+//! The TLS settings of each host. Only the namespace that owns a host sets them, even if it shares the host.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::Node;
+use super::claims::{claimed_as, with_wider};
+use super::ownership::Ownership;
 use crate::net::tls::{HostTls, Hosts, Identity};
 use crate::routing::{HostPattern, Rule};
 use crate::source::key::Id;
@@ -46,7 +48,7 @@ impl HostClaims {
     }
 
     /// Works out every host afresh, and adds the objects whose standing may have changed to `touched`.
-    pub(super) fn rebuild(&mut self, nodes: &Map<Id, Node>, touched: &mut Set<Id>) -> Hosts {
+    pub(super) fn rebuild(&mut self, nodes: &Map<Id, Node>, ownership: &Ownership, touched: &mut Set<Id>) -> Hosts {
         let all = || {
             nodes.iter().flat_map(|(id, node)| {
                 let created = node.routes.first().map_or(i64::MAX, |route| route.created);
@@ -60,10 +62,10 @@ impl HostClaims {
             })
         };
         let has_settings = |claim: &Claim<'_>| claim.certificate.is_some() || claim.settings.is_some();
-        self.configured = all().filter(has_settings).map(|claim| any_depth(claim.host)).collect();
+        self.configured = all().filter(has_settings).map(|claim| claimed_as(claim.host)).collect();
         let mut by_host: HashMap<HostPattern, Vec<Claim<'_>>> = HashMap::default();
         for claim in all().filter(|claim| self.covers(claim.host)) {
-            by_host.entry(any_depth(claim.host)).or_default().push(claim);
+            by_host.entry(claimed_as(claim.host)).or_default().push(claim);
         }
         for claims in by_host.values_mut() {
             claims.sort_by_key(|claim| (claim.created, Reverse((claim.id.1.namespace(), claim.id.1.name()))));
@@ -72,7 +74,8 @@ impl HostClaims {
         let mut hosts = Hosts::default();
         let mut refused = HashMap::default();
         for (host, claims) in &by_host {
-            let owner = claims[0].namespace();
+            // A wildcard that only certificates name has no owner.
+            let owner = ownership.owner(host).unwrap_or(claims[0].namespace());
             let (accepted, others): (Vec<_>, Vec<_>) = claims.iter().partition(|claim| claim.namespace() == owner);
             // A wildcard certificate is not refused for serving only its own namespace's hosts.
             let is_refused = |claim: &&Claim<'_>| {
@@ -112,22 +115,4 @@ fn claims(node: &Node) -> impl Iterator<Item = (&HostPattern, Option<&Identity>,
     let of_rules = routes.iter().flat_map(|route| route.rules.iter()).flat_map(Rule::hosts);
     let listed = listed.iter().map(|(host, certificate)| (host, certificate.as_ref()));
     listed.chain(of_rules.map(|host| (host, None))).map(move |(host, certificate)| (host, certificate, settings))
-}
-
-/// Both kinds of wildcard are claims on the same names.
-fn any_depth(host: &HostPattern) -> HostPattern {
-    match host {
-        HostPattern::OneLabel(suffix) => HostPattern::Suffix(Arc::clone(suffix)),
-        other => other.clone(),
-    }
-}
-
-/// A host, then the patterns that take it in, narrowest first.
-fn with_wider(host: &HostPattern) -> impl Iterator<Item = HostPattern> {
-    std::iter::successors(Some(any_depth(host)), |host| match host {
-        HostPattern::Any => None,
-        HostPattern::Exact(name) | HostPattern::Suffix(name) | HostPattern::OneLabel(name) => {
-            Some(name.split_once('.').map_or(HostPattern::Any, |(_, suffix)| HostPattern::Suffix(suffix.into())))
-        }
-    })
 }

@@ -68,6 +68,21 @@ impl<'a> Lookup<'a> {
         }
     }
 
+    /// Reports the ScaledObjects for a route or an Ingress's backend that KEDA cannot put to work.
+    pub fn check_scaled_objects(&mut self, subject: &Key) {
+        // The interceptor does not watch ScaledObjects.
+        if self.store.availability(Kind::ScaledObject, subject.namespace()).is_none() {
+            return;
+        }
+        self.reads.push((Kind::ScaledObject, subject.clone()));
+        for (key, scaled_object) in self.store.scaled_objects(subject) {
+            if let Some(failure) = &scaled_object.failure {
+                let message = format!("ScaledObject {:?} is not Ready: {failure}", key.name());
+                self.report(Class::Unscaled, "ScaledObjectNotReady", message);
+            }
+        }
+    }
+
     /// A ConfigMap of response bodies, which should have `entry`.
     pub fn files(&mut self, key: &Key, entry: Option<&str>) -> Option<&'a Arc<Files>> {
         let name = key.name();

@@ -2,11 +2,16 @@
 //!
 //! Building an object records which others it read. That record, reversed, says what to rebuild.
 
+mod access;
+mod annotations;
 mod backends;
+mod claims;
+mod confine;
 mod diagnose;
 mod guards;
 mod hosts;
 mod lookup;
+mod ownership;
 mod policy;
 mod route;
 mod wake;
@@ -18,6 +23,7 @@ use self::backends::Backends;
 pub use self::guards::Guards;
 use self::hosts::HostClaims;
 use self::lookup::Lookup;
+use self::ownership::Ownership;
 use self::route::Builder;
 use self::wake::WakeGraph;
 use super::key::{Id, Key, Kind};
@@ -25,8 +31,8 @@ use super::maps::{Map, Set};
 use super::problem::Problem;
 use super::store::{Changes, Store};
 use crate::net::tls::{Hosts, Identity};
-use crate::routing::{HostPattern, Route, RouteKind, Table};
-use crate::wake::{Registry, RouteCounts};
+use crate::routing::{HostPattern, Route, RouteKind, Rule, Table};
+use crate::wake::{App, Registry, RouteCounts};
 
 const COMPILED: [Kind; 4] = [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy];
 
@@ -46,11 +52,22 @@ struct Rare {
     hosts: Vec<(HostPattern, Option<Identity>)>,
     /// The keys of the counts that its routes keep active.
     wake_with: Vec<Key>,
+    /// The hosts that it names and may not use.
+    refused_hosts: Vec<HostPattern>,
+    /// An Ingress's backends that no ScaledObject scales, each with its Service.
+    unscaled: Vec<(Key, Arc<App>)>,
 }
 
 impl Node {
     fn problems(&self) -> &[Problem] {
         self.rare.as_ref().map_or(&[], |rare| &rare.problems)
+    }
+
+    /// Every host that the object named when it was built.
+    fn named_hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        let listed =
+            self.rare.iter().flat_map(|rare| rare.hosts.iter().map(|(host, _)| host).chain(&rare.refused_hosts));
+        self.routes.iter().flat_map(|route| route.rules.iter()).flat_map(Rule::hosts).chain(listed)
     }
 
     /// Its part of [`Compiler::readers`].
@@ -65,6 +82,8 @@ pub struct Applied {
     /// Every object whose diagnosis may differ now, deleted ones included.
     pub touched: Set<Id>,
     pub table_changed: bool,
+    /// The order of the namespaces that claim some host has changed.
+    pub claims_changed: bool,
     /// Set when the TLS settings of hosts may have changed.
     pub hosts: Option<Hosts>,
 }
@@ -79,13 +98,14 @@ pub struct Compiler {
     readers: BTreeSet<(Id, Id)>,
     backends: Backends,
     hosts: HostClaims,
+    pub ownership: Ownership,
     pub wake: WakeGraph,
     /// How many objects have routes in the table.
     pub routed: usize,
 }
 
 impl Compiler {
-    pub fn new(counts: Arc<Registry>, tracks_rivals: bool) -> Self {
+    pub fn new(counts: Arc<Registry>, shared_hosts: Vec<HostPattern>, tracks_rivals: bool) -> Self {
         Self {
             table: Table::default(),
             counts,
@@ -94,6 +114,7 @@ impl Compiler {
             readers: BTreeSet::new(),
             backends: Backends::default(),
             hosts: HostClaims::default(),
+            ownership: Ownership::new(shared_hosts),
             wake: WakeGraph::default(),
             routed: 0,
         }
@@ -109,7 +130,16 @@ impl Compiler {
         }
 
         let mut applied = Applied::default();
-        let stale = self.stale(store, changes);
+        let mut stale = self.stale(store, changes);
+        let former_hosts =
+            stale.iter().filter_map(|id| self.nodes.get(id)).flat_map(Node::named_hosts).cloned().collect();
+        applied.claims_changed = self.ownership.update(store, &mut stale, former_hosts);
+        if self.tracks_rivals {
+            // Whether an Ingress's backend has pods is part of its diagnosis.
+            let readers =
+                changes.endpoints.iter().flat_map(|service| self.readers_of((Kind::Service, service.clone())));
+            applied.touched.extend(readers.filter(|(kind, _)| *kind == Kind::Ingress));
+        }
         let find_rivals = self.tracks_rivals && !changes.availability && !self.nodes.is_empty();
         let mut hosts_changed = false;
         let mut released = Vec::new();
@@ -139,7 +169,7 @@ impl Compiler {
         }
         self.wake.settle(&self.counts);
         if hosts_changed {
-            applied.hosts = Some(self.hosts.rebuild(&self.nodes, &mut applied.touched));
+            applied.hosts = Some(self.hosts.rebuild(&self.nodes, &self.ownership, &mut applied.touched));
         }
         let others = std::mem::replace(&mut applied.touched, stale);
         applied.touched.extend(others);
@@ -150,7 +180,8 @@ impl Compiler {
     /// side by side would make every step a wait for memory.
     fn build_all(&mut self, store: &Store) -> Applied {
         let count = COMPILED.into_iter().map(|kind| store.count(kind)).sum();
-        let mut applied = Applied { table_changed: true, ..Applied::default() };
+        let mut applied = Applied { table_changed: true, claims_changed: true, ..Applied::default() };
+        self.ownership.start(store, compiled(store));
         let (mut built, mut hosts_changed) = (Vec::with_capacity(count), false);
         for id in compiled(store) {
             let node = self.build(store, &id);
@@ -167,7 +198,7 @@ impl Compiler {
         self.readers = self.nodes.iter().flat_map(|(id, node)| node.readings(id)).collect();
         self.table = Table::of(self.nodes.values().flat_map(|node| &node.routes));
         self.wake.settle(&self.counts);
-        applied.hosts = hosts_changed.then(|| self.hosts.rebuild(&self.nodes, &mut applied.touched));
+        applied.hosts = hosts_changed.then(|| self.hosts.rebuild(&self.nodes, &self.ownership, &mut applied.touched));
         applied
     }
 
@@ -185,8 +216,7 @@ impl Compiler {
             stale.extend(compiled(store));
         }
         for id in &changes.objects {
-            let readers = self.readers.range((id.clone(), (Kind::ALL[0], Key::least()))..);
-            stale.extend(readers.take_while(|(read, _)| read == id).map(|(_, reader)| reader.clone()));
+            stale.extend(self.readers_of(id.clone()));
             if COMPILED.contains(&id.0) {
                 stale.insert(id.clone());
             }
@@ -194,18 +224,28 @@ impl Compiler {
         stale
     }
 
+    fn readers_of(&self, id: Id) -> impl Iterator<Item = Id> {
+        let readers = self.readers.range((id.clone(), (Kind::ALL[0], Key::least()))..);
+        readers.take_while(move |(read, _)| *read == id).map(|(_, reader)| reader.clone())
+    }
+
     fn build(&mut self, store: &Store, id: &Id) -> Option<Node> {
         let mut builder = Builder {
             lookup: Lookup::new(store),
             backends: &mut self.backends,
             counts: &self.counts,
+            ownership: &mut self.ownership,
             rare: Rare::default(),
         };
         let routes = builder.build(id)?;
         let Builder { lookup: Lookup { mut reads, problems, .. }, rare, .. } = builder;
         reads.sort_unstable();
         reads.dedup();
-        let is_common = problems.is_empty() && rare.hosts.is_empty() && rare.wake_with.is_empty();
+        let is_common = problems.is_empty()
+            && rare.hosts.is_empty()
+            && rare.wake_with.is_empty()
+            && rare.refused_hosts.is_empty()
+            && rare.unscaled.is_empty();
         let rare = (!is_common).then(|| Box::new(Rare { problems, ..rare }));
         Some(Node { routes: routes.into_iter().map(Arc::new).collect(), reads: reads.into(), rare })
     }
@@ -253,4 +293,10 @@ pub fn id_of(route: &Route) -> Id {
         RouteKind::Ingress => Kind::Ingress,
     };
     (kind, Key::new(&route.id.namespace, &route.id.name))
+}
+
+/// The key by which a ScaledObject's trigger names a route's counts.
+pub fn subject_of(route: &Route) -> Key {
+    let (namespace, name) = route.counts.key().split_once('/').unwrap_or_default();
+    Key::new(namespace, name)
 }

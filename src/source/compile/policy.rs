@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::access::tighten;
 use super::lookup::Lookup;
 use crate::net::tls::{BackendTls, ClientAuth, HostTls};
 use crate::routing::{Access, DontWake, Policy, WaitingPage};
@@ -17,14 +18,47 @@ pub struct Attached {
     pub wake_with: Vec<Key>,
 }
 
-/// The policy in force on a route. Its own problems are left for [`review`] to report.
+/// What policies ask of a route. Their own problems are left for [`review`] to report.
+///
+/// Access rules follow the name. If the route's own policy has none, those that name a route of another kind with the
+/// same name apply, so that changing a route's kind never opens it.
 pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
-    let mut policies = lookup.store.policies(route);
-    // Moving to the newer kind must not drop access rules unnoticed.
-    let replaced = (Kind::HttpScaledObject, route.1.clone());
-    if policies.is_empty() && route.0 == Kind::InterceptorRoute && lookup.store.get(replaced.0, &replaced.1).is_some() {
-        policies = lookup.store.policies(&replaced);
+    let store = lookup.store;
+    let mut own = store.policies(route);
+    if own.is_empty() && route.0 == Kind::InterceptorRoute {
+        // It takes the place of the HTTPScaledObject of its name in every respect.
+        own = store.policies(&(Kind::HttpScaledObject, route.1.clone()));
     }
+    let mut attached = in_force(lookup, &own);
+    if own.iter().any(|(_, policy)| policy.has_access_rules) {
+        return attached;
+    }
+    let of_namesakes = Kind::ROUTES.into_iter().flat_map(|kind| store.policies(&(kind, route.1.clone())));
+    for (key, given) in of_namesakes.filter(|(_, policy)| policy.has_access_rules) {
+        let mut quiet = Lookup::new(store);
+        let Some(guard) = access(&mut quiet, given) else { continue };
+        lookup.reads.append(&mut quiet.reads);
+        let Attached { policy, .. } = attached.get_or_insert_with(|| Attached {
+            policy: Policy { name: key.name().into(), ..Policy::default() }.into(),
+            unusable: false,
+            wake_with: Vec::new(),
+        });
+        let access = Arc::make_mut(policy).access.get_or_insert_default();
+        tighten(access, &guard);
+        let is_certain = quiet.problems.iter().all(|problem| problem.class != Class::Unknown);
+        let effect =
+            if access.closed && is_certain { "; they cannot be enforced, so every request gets 403" } else { "" };
+        let message = format!(
+            "the access rules of RoutePolicy {:?} apply, because it targets another kind of route with this name{effect}",
+            key.name()
+        );
+        lookup.report(Class::Warning, "GuardedByName", message);
+    }
+    attached
+}
+
+/// The first of the policies that name a route.
+fn in_force(lookup: &mut Lookup<'_>, policies: &[(&Key, &model::Policy)]) -> Option<Attached> {
     let ((key, given), losers) = policies.split_first()?;
     let mut quiet = Lookup::new(lookup.store);
     let mut policy = build(&mut quiet, key, given);
@@ -60,6 +94,10 @@ pub fn review(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) {
         let effect =
             if given.has_access_rules { "the policy has access rules, so its routes are closed" } else { effect };
         lookup.report(Class::Rejected, "Invalid", format!("{error}; {effect}"));
+    }
+    if let Some(emptiness) = given.emptiness {
+        let message = format!("{emptiness}; look for a misspelt field, which the API server drops");
+        lookup.report(Class::Rejected, "Empty", message);
     }
     build(lookup, key, given);
     for target in &given.targets {

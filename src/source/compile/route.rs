@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use super::backends::Backends;
+use super::claims::claimed_as;
 use super::lookup::Lookup;
-use super::{Rare, policy};
-use crate::routing::{ColdStart, Route, RouteId, RouteKind, StaticRoute, Timeouts};
+use super::ownership::Ownership;
+use super::{Rare, annotations, confine, policy};
+use crate::routing::{ColdStart, HostPattern, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 use crate::source::key::{Id, Key, Kind};
 use crate::source::model::{self, Ingress, Object, RouteSpec, ServicePort};
 use crate::source::problem::Class;
-use crate::wake::App;
-use crate::wake::Registry;
+use crate::source::subscription::Availability;
+use crate::wake::{App, Registry, SERVICE_MARK};
 
 pub struct Builder<'a> {
     pub lookup: Lookup<'a>,
     pub backends: &'a mut Backends,
     pub counts: &'a Registry,
+    pub ownership: &'a mut Ownership,
     pub rare: Rare,
 }
 
@@ -47,6 +50,15 @@ impl Builder<'_> {
                 route.target.take_if(|_| attached.unusable);
             }
         }
+        if let Some(ingress) = store.ingress(key).filter(|_| *kind == Kind::Ingress) {
+            annotations::apply(&mut self.lookup, ingress, &mut routes);
+        }
+        let refused = confine::confine(&mut self.lookup, self.ownership, id, &mut routes);
+        // A wildcard certificate still serves the namespace's own hosts.
+        self.rare.hosts.retain(|(host, certificate)| {
+            !refused.contains(&claimed_as(host)) || (certificate.is_some() && !matches!(host, HostPattern::Exact(_)))
+        });
+        self.rare.refused_hosts = refused.into_iter().collect();
         Some(routes)
     }
 
@@ -58,6 +70,7 @@ impl Builder<'_> {
         } else if rules.is_empty() {
             self.lookup.report(Class::Warning, "NoRules", "spec.rules: with no rules, the route matches no request");
         }
+        self.lookup.check_scaled_objects(key);
         let counts = self.counts.counts(key.as_str());
         let window = extras.as_ref().and_then(|extras| extras.window);
         counts.configure(window.unwrap_or_default(), window.is_some());
@@ -121,7 +134,25 @@ impl Builder<'_> {
                 counts,
             )
         });
-        routes.collect()
+        let routes: Vec<Route> = routes.collect();
+        for (route, (target, _)) in routes.iter().zip(&given.backends) {
+            if let (Some(backend), Some(ServicePort { service, .. })) = (&route.target, target) {
+                self.check_waking(service, backend);
+            }
+        }
+        routes
+    }
+
+    /// Notes a backend of an Ingress that nothing would wake. That is a problem only while it has no pods.
+    fn check_waking(&mut self, service: &Key, backend: &Arc<App>) {
+        let (store, subject) = (self.lookup.store, service.sibling(&format!("{SERVICE_MARK}{}", service.name())));
+        self.lookup.check_scaled_objects(&subject);
+        if store.lacks_scaled_object(&subject)
+            && store.get(Kind::Service, service).is_some()
+            && store.availability(Kind::EndpointSlice, service.namespace()) == Some(Availability::Available)
+        {
+            self.rare.unscaled.push((service.clone(), Arc::clone(backend)));
+        }
     }
 
     fn backend(&mut self, target: &ServicePort) -> Arc<App> {

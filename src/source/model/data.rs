@@ -43,6 +43,8 @@ pub struct Secret {
     pub former_identity: Option<Identity>,
     /// From `ca.crt`. A broken one has no stand-in: withdrawn trust stays withdrawn.
     pub roots: Result<Roots, Unusable>,
+    /// It has `ca.crl`, a list of revoked certificates.
+    pub has_revocations: bool,
     digest: Option<digest::Digest>,
 }
 
@@ -64,7 +66,13 @@ impl Hash for Secret {
 
 impl Secret {
     pub fn unusable(why: Unusable) -> Self {
-        Self { identity: Err(why.clone()), former_identity: None, roots: Err(why), digest: None }
+        Self {
+            identity: Err(why.clone()),
+            former_identity: None,
+            roots: Err(why),
+            has_revocations: false,
+            digest: None,
+        }
     }
 
     pub fn decode(json: &[u8]) -> Self {
@@ -90,12 +98,14 @@ impl Secret {
             bytes
         };
         let (chain, key, bundle) = (entry("tls.crt"), entry("tls.key"), entry("ca.crt"));
+        let has_revocations = entry("ca.crl").is_ok();
         let identity = chain.and_then(|chain| Identity::from_pem(&chain, &key?).map_err(|error| error.to_string()));
         let roots = bundle.and_then(|bundle| Roots::from_pem(&bundle).map_err(|error| format!("ca.crt: {error}")));
         Self {
             identity: identity.map_err(Unusable::Broken),
             former_identity: None,
             roots: roots.map_err(Unusable::Broken),
+            has_revocations,
             digest: Some(digest.finish()),
         }
     }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::networking::v1::{HTTPIngressPath, IngressBackend, IngressClassSpec, IngressSpec, IngressTLS};
 
+use super::annotations::{self, Annotations, SharedWith};
 use super::fields::{self, ServicePort};
 use super::{Metadata, parse};
 use crate::routing::{HostPattern, PathPattern, Rule};
@@ -20,7 +21,7 @@ pub struct IngressClass {
 impl IngressClass {
     pub(super) fn decode(metadata: &Metadata, spec: &str) -> Result<Self, String> {
         let spec: IngressClassSpec = parse("spec", spec)?;
-        let is_default = metadata.annotations.as_ref().and_then(|known| known.is_default.as_deref()) == Some("true");
+        let is_default = metadata.annotations.get(annotations::IS_DEFAULT_CLASS).is_some_and(|value| value == "true");
         Ok(Self { is_ours: spec.controller.as_deref() == Some(CONTROLLER), is_default })
     }
 }
@@ -37,6 +38,12 @@ pub struct Ingress {
     pub hosts: Vec<HostPattern>,
     /// Each Secret, with the hosts that it is for.
     pub certificates: Vec<(Key, Vec<HostPattern>)>,
+    /// Every host that `spec.tls` covers, with a Secret or without.
+    pub tls_hosts: Vec<HostPattern>,
+    pub shared_with: SharedWith,
+    pub annotations: Option<Box<Annotations>>,
+    /// Each path that is meant as a regular expression, with a rule that covers all that it could match.
+    pub expressions: Vec<(String, Rule)>,
     /// The parts that cannot be served. The rest still is.
     pub errors: Vec<String>,
     /// The bound that it is past. The rest is then its last good version, or else just its hosts.
@@ -56,12 +63,19 @@ impl Ingress {
     ) -> Result<Option<Self>, String> {
         let spec: IngressSpec = parse("spec", spec)?;
         // Kubernetes asks controllers to honour the old annotation when it is there.
-        let annotated = metadata.annotations.as_ref().and_then(|known| known.class.as_deref());
+        let annotated = metadata.annotations.get(annotations::CLASS).map(String::as_str);
         let class = annotated.or(spec.ingress_class_name.as_deref());
         if class.is_some() && class != ours {
             return Ok(None);
         }
-        let blank = || Self { created: metadata.created(), uid, names_class: class.is_some(), ..Self::default() };
+        let blank = || Self {
+            created: metadata.created(),
+            uid,
+            names_class: class.is_some(),
+            shared_with: annotations::shared_with(&metadata.annotations),
+            annotations: Annotations::read(key, &metadata.annotations),
+            ..Self::default()
+        };
         if entries(&spec) > MOST_ENTRIES {
             let excess = format!("spec: an Ingress may have at most {MOST_ENTRIES} paths and TLS hosts in all");
             return Ok(Some(blank().into_stub(key, &spec, excess)));
@@ -74,6 +88,7 @@ impl Ingress {
             };
             for (index, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
                 let field = format!("{field}.http.paths[{index}]");
+                ingress.note_expression(&host, path);
                 match path_pattern(path) {
                     Ok(pattern) => {
                         let rule = Rule::new(vec![host.clone()], vec![pattern], Vec::new());
@@ -104,7 +119,23 @@ impl Ingress {
 
     pub(super) fn inherit(&mut self, former: Self) {
         if self.is_stub && !former.is_stub && former.uid == self.uid {
-            *self = Self { names_class: self.names_class, excess: self.excess.take(), errors: Vec::new(), ..former };
+            let Self { names_class, excess, shared_with, annotations, .. } = std::mem::take(self);
+            *self = Self { names_class, excess, shared_with, annotations, errors: Vec::new(), ..former };
+        }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Key> {
+        let client_ca = self.annotations.iter().filter_map(|annotations| annotations.client_ca.as_ref());
+        self.certificates.iter().map(|(secret, _)| secret).chain(client_ca)
+    }
+
+    fn note_expression(&mut self, host: &HostPattern, path: &HTTPIngressPath) {
+        let text = path.path.as_deref().unwrap_or_default();
+        let is_declared = self.annotations.as_ref().is_some_and(|annotations| annotations.paths_are_expressions);
+        if path.path_type != "Exact"
+            && let Some(prefix) = expression_prefix(text, is_declared).and_then(|it| PathPattern::prefix(it).ok())
+        {
+            self.expressions.push((text.into(), Rule::new(vec![host.clone()], vec![prefix], Vec::new())));
         }
     }
 
@@ -160,17 +191,17 @@ impl Ingress {
     }
 
     fn add_certificate(&mut self, index: usize, key: &Key, entry: &IngressTLS) {
-        // An entry without a Secret leaves its hosts to the certificate files.
-        let Some(secret) = entry.secret_name.as_deref().filter(|name| !name.is_empty()) else {
-            return;
-        };
-        let hosts = match entry.hosts.as_deref() {
+        let hosts: Vec<_> = match entry.hosts.as_deref() {
             None | Some([]) => self.hosts.clone(),
             Some(hosts) => {
                 hosts.iter().filter_map(|host| self.host(&format!("spec.tls[{index}].hosts"), host)).collect()
             }
         };
-        self.certificates.push((key.sibling(secret), hosts));
+        self.tls_hosts.extend_from_slice(&hosts);
+        // An entry without a Secret leaves its hosts to the certificate files.
+        if let Some(secret) = entry.secret_name.as_deref().filter(|name| !name.is_empty()) {
+            self.certificates.push((key.sibling(secret), hosts));
+        }
     }
 }
 
@@ -183,6 +214,20 @@ fn entries(spec: &IngressSpec) -> usize {
         Some(hosts) => hosts.len(),
     });
     paths.chain(hosts).sum()
+}
+
+/// If the path is meant as a regular expression, the whole segments with which every match of it begins.
+///
+/// Real paths have `(`, `+` and `$` too, as in `/c++` and `/$metadata`. These count only if an annotation declares
+/// that paths are expressions, or in a form that only an expression has.
+fn expression_prefix(path: &str, is_declared: bool) -> Option<&str> {
+    let first = path.find(['*', '|', '^', '\\', '[', '{', '?', '(', '+', '$'])?;
+    let is_plainly_one =
+        path.contains(['*', '|', '^', '\\', '[', '{', '?']) || path.contains(".+") || path.ends_with('$');
+    let (literal, rest) = path.split_at(first);
+    let ends_a_segment = ["(/|$)", "($|/)", "(?:/|$)", "(/.*)", "$"].iter().any(|end| rest.starts_with(end));
+    let prefix = if ends_a_segment { literal } else { literal.rsplit_once('/').map_or("", |(parent, _)| parent) };
+    (is_declared || is_plainly_one).then_some(prefix)
 }
 
 fn path_pattern(path: &HTTPIngressPath) -> Result<PathPattern, String> {

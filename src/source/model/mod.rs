@@ -1,13 +1,16 @@
 //! Compact values that keep only what routing needs, decoded straight from JSON.
 
+mod annotations;
 mod data;
 mod fields;
 mod ingress;
 mod policy;
 mod route;
+mod scaled_object;
 mod scaling;
 mod service;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 
@@ -15,11 +18,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+pub use annotations::{Annotations, Redirect, SHARE_HOSTS, SharedWith};
 pub use data::{Files, Secret, Unusable};
 pub use fields::{Body, Port, Reply, ServicePort};
 pub use ingress::{Ingress, IngressClass};
 pub use policy::{Policy, Tls};
 pub use route::{Route, RouteSpec};
+pub use scaled_object::ScaledObject;
 pub use scaling::Scaling;
 pub use service::{Endpoint, Service, Slice};
 
@@ -33,6 +38,7 @@ pub enum Object {
     Ingress(Box<Ingress>),
     IngressClass(IngressClass),
     Policy(Box<Policy>),
+    ScaledObject(Box<ScaledObject>),
     Service(Box<Service>),
     Slice(Box<Slice>),
     Files(Arc<Files>),
@@ -121,9 +127,9 @@ impl Decoder {
             Kind::HttpScaledObject | Kind::InterceptorRoute if scaling => {
                 of_spec(Object::Scaling(scaling::Decoded::new(kind, spec).into()))
             }
-            Kind::HttpScaledObject | Kind::InterceptorRoute => {
-                of_spec(Object::Route(Route::decode(kind, key, (created, uid), spec).into()))
-            }
+            Kind::HttpScaledObject | Kind::InterceptorRoute => of_spec(Object::Route(
+                Route::decode(kind, key, (created, uid), annotations::shared_with(&metadata.annotations), spec).into(),
+            )),
             Kind::RoutePolicy => of_spec(Object::Policy(Policy::decode(key, created, spec).into())),
             Kind::Ingress => {
                 let ingress = Ingress::decode(key, metadata, uid, spec, self.ingress_class.as_deref())?;
@@ -139,9 +145,9 @@ impl Decoder {
             Kind::ConfigMap if metadata.labels.as_ref().and_then(|labels| labels.body.as_deref()) != Some("true") => {
                 (Object::Ignored, 0)
             }
-            Kind::ConfigMap | Kind::Settings => self.hashed(data::files(json)?, Object::Files),
+            Kind::ConfigMap | Kind::Settings | Kind::HostClaims => self.hashed(data::files(json)?, Object::Files),
             Kind::Secret => self.hashed(Secret::decode(json.as_bytes()), Object::Secret),
-            Kind::ScaledObject => (Object::Ignored, 0),
+            Kind::ScaledObject => self.hashed(ScaledObject::decode(key, json), Object::ScaledObject),
         })
     }
 
@@ -170,7 +176,9 @@ pub struct Metadata {
     pub resource_version: String,
     creation_timestamp: Option<jiff::Timestamp>,
     labels: Option<Labels>,
-    annotations: Option<Annotations>,
+    /// Only those that wakegate reads, so that gaining another is not a change.
+    #[serde(deserialize_with = "annotations::of_interest")]
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -181,24 +189,13 @@ struct Labels {
     body: Option<String>,
 }
 
-#[derive(Deserialize, Hash)]
-struct Annotations {
-    #[serde(rename = "kubernetes.io/ingress.class")]
-    class: Option<String>,
-    #[serde(rename = "ingressclass.kubernetes.io/is-default-class")]
-    is_default: Option<String>,
-}
-
 impl Metadata {
     pub fn of(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             metadata: Metadata,
         }
-        let mut metadata = serde_json::from_str::<Head>(json)?.metadata;
-        // So that gaining an annotation of no interest is not a change.
-        metadata.annotations.take_if(|known| known.class.is_none() && known.is_default.is_none());
-        Ok(metadata)
+        Ok(serde_json::from_str::<Head>(json)?.metadata)
     }
 
     pub fn key(&self, kind: Kind) -> Key {

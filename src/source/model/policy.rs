@@ -31,6 +31,8 @@ pub struct Policy {
     pub has_backend_tls: bool,
     /// Each with what follows from it, unless there are access rules.
     pub errors: Vec<(String, &'static str)>,
+    /// What is empty, perhaps because a misspelt field was pruned.
+    pub emptiness: Option<&'static str>,
     pub limits: Option<PodLimits>,
     pub dont_wake: Vec<DontWake>,
     pub waiting_page: Option<WaitingPage>,
@@ -105,6 +107,7 @@ impl Policy {
         if spec.target_refs.is_empty() {
             self.errors.push(("spec.targetRefs: must not be empty".into(), "the policy applies to nothing"));
         }
+        self.emptiness = emptiness(&spec);
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
         let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
         let size = LARGEST_EXPRESSION.min(ALL_EXPRESSIONS / expressions.max(1));
@@ -127,6 +130,37 @@ impl Policy {
 
     fn keep<T>(&mut self, section: Result<T, String>) -> Option<T> {
         section.map_err(|error| self.errors.push((error, "that part is left out"))).ok()
+    }
+}
+
+/// Unless it is asked for strict validation, the API server prunes unknown fields. An empty policy or section
+/// is the only trace that this leaves.
+fn emptiness(spec: &api::Spec) -> Option<&'static str> {
+    let api::Spec { target_refs: _, limits, dont_wake, waiting_page, wake_with, retry, cache, allow_cidrs, tls } = spec;
+    match (limits, tls) {
+        (
+            _,
+            Some(api::Tls {
+                secret_name: None,
+                client_certificates: None,
+                min_version: None,
+                http2: None,
+                redirect: None,
+                backend: None,
+            }),
+        ) => Some("spec.tls: the section says nothing"),
+        (Some(api::Limits { per_pod: None, max_queued: None }), _) => Some("spec.limits: the section says nothing"),
+        (None, None)
+            if dont_wake.is_none()
+                && waiting_page.is_none()
+                && wake_with.is_none()
+                && retry.is_none()
+                && cache.is_none()
+                && allow_cidrs.is_none() =>
+        {
+            Some("spec: the policy says nothing")
+        }
+        _ => None,
     }
 }
 

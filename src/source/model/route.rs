@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::Value;
 
+use super::annotations::SharedWith;
 use super::fields::{self, Reply, ServicePort};
 use super::{parse, scaling};
 use crate::api::{duration, http_scaled_object, interceptor_route as api};
@@ -18,6 +19,7 @@ const SALVAGED_HOSTS: usize = 1000;
 pub struct Route {
     pub created: i64,
     uid: u64,
+    pub shared_with: SharedWith,
     /// With an error: the last good version, or else just the rules and no target.
     pub spec: RouteSpec,
     pub error: Option<Box<str>>,
@@ -58,17 +60,23 @@ pub struct StaticRoute {
 }
 
 impl Route {
-    pub(super) fn decode(kind: Kind, key: &Key, (created, uid): (i64, u64), json: &str) -> Self {
+    pub(super) fn decode(
+        kind: Kind,
+        key: &Key,
+        (created, uid): (i64, u64),
+        shared_with: SharedWith,
+        json: &str,
+    ) -> Self {
         let spec = if kind == Kind::InterceptorRoute {
             parse("spec", json).and_then(|spec| interceptor_route(key, spec))
         } else {
             parse("spec", json).and_then(|spec| http_scaled_object(key, spec))
         };
         match spec {
-            Ok(spec) => Self { created, uid, spec, error: None },
+            Ok(spec) => Self { created, uid, shared_with, spec, error: None },
             Err(error) => {
                 let spec = RouteSpec { rules: salvage_rules(kind, json).into(), ..RouteSpec::default() };
-                Self { created, uid, spec, error: Some(error.into()) }
+                Self { created, uid, shared_with, spec, error: Some(error.into()) }
             }
         }
     }

@@ -26,6 +26,13 @@ pub struct Rate {
     pub granularity: Duration,
 }
 
+impl Scaling {
+    /// What the scaler makes of a route's spec, which is given as JSON.
+    pub fn of(kind: Kind, spec: &str) -> Self {
+        Decoded::new(kind, spec).scaling
+    }
+}
+
 /// A route's metric, read without the rest of its spec, so that a mistake elsewhere does not
 /// stop it from scaling.
 pub struct Decoded {

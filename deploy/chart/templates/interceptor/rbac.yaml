@@ -27,7 +27,7 @@ cluster:
 own:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ include "wakegate.fullname" . }}-settings]
+    resourceNames: [{{ include "wakegate.fullname" . }}-settings, {{ include "wakegate.fullname" . }}-host-claims]
     verbs: [list, watch]
 {{- end -}}
 {{ include "wakegate.rbac" (dict "root" . "role" "interceptor") }}

@@ -10,6 +10,10 @@ env:
   KEDA_HTTP_DRAIN_TIMEOUT: {{ $values.drainTimeoutSeconds }}s
   WAKEGATE_NAMESPACE: {{ .Release.Namespace | quote }}
   WAKEGATE_SETTINGS_CONFIG_MAP: {{ include "wakegate.fullname" . }}-settings
+  WAKEGATE_HOST_CLAIMS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-host-claims
+  {{- with .Values.sharedHosts }}
+  WAKEGATE_SHARED_HOSTS: {{ join "," . | quote }}
+  {{- end }}
   {{- with .Values.watchNamespaces }}
   KEDA_HTTP_WATCH_NAMESPACE: {{ join "," . | quote }}
   {{- end }}

@@ -17,6 +17,10 @@ env:
   KEDA_HTTP_OPERATOR_NAMESPACE: {{ .Release.Namespace | quote }}
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ $name }}-scaler
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: "9090"
+  WAKEGATE_HOST_CLAIMS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-host-claims
+  {{- with .Values.sharedHosts }}
+  WAKEGATE_SHARED_HOSTS: {{ join "," . | quote }}
+  {{- end }}
   {{- with .Values.watchNamespaces }}
   KEDA_HTTP_OPERATOR_WATCH_NAMESPACE: {{ join "," . | quote }}
   {{- end }}
