@@ -7,16 +7,22 @@ mod api;
 mod app;
 mod cli;
 mod clock;
+mod compile;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod health;
 mod http;
+mod manifests;
+mod model;
 mod net;
 mod operator;
 mod routing;
 mod scaler;
 mod source;
+mod store;
 mod telemetry;
 mod upstream;
 mod wake;
+mod watch;
 
 pub use cli::run;

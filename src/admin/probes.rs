@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use http::StatusCode;
 
 use super::reply::{self, Reply};
-use crate::source::{Health, State};
+use crate::health::{Health, State};
 use crate::telemetry::log::escaped;
 
 pub struct Probes {

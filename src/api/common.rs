@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
+use serde_json::json;
 
 /// A header that a request must carry.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -51,4 +52,13 @@ pub(super) fn default_window() -> String {
 
 pub(super) fn default_granularity() -> String {
     "1s".into()
+}
+
+/// Adds the rule that a reference to a Service gives its port either by number or by name.
+pub(super) fn exactly_one_port(schema: &mut Schema) {
+    let rules = json!([{
+        "rule": "has(self.port) != has(self.portName)",
+        "message": "set exactly one of 'port' and 'portName'",
+    }]);
+    schema.insert("x-kubernetes-validations".into(), rules);
 }

@@ -50,14 +50,6 @@ fn make_structural(schema: &mut Schema) {
     }
 }
 
-pub(super) fn exactly_one_port(schema: &mut Schema) {
-    let rules = json!([{
-        "rule": "has(self.port) != has(self.portName)",
-        "message": "set exactly one of 'port' and 'portName'",
-    }]);
-    schema.insert("x-kubernetes-validations".into(), rules);
-}
-
 fn http_scaled_objects() -> Value {
     let mut root = root::<http_scaled_object::Spec>();
     let status = &mut root["properties"]["status"]["properties"];

@@ -41,7 +41,7 @@ pub struct Spec {
 /// A workload and its Service.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = super::crds::exactly_one_port)]
+#[schemars(transform = super::common::exactly_one_port)]
 #[expect(dead_code, reason = "the operator reads some fields as JSON; here they only make the schema")]
 pub struct ScaleTargetRef {
     /// The workload's API version. KEDA assumes `apps/v1`.
@@ -61,7 +61,7 @@ pub struct ScaleTargetRef {
 /// A second Service.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = super::crds::exactly_one_port)]
+#[schemars(transform = super::common::exactly_one_port)]
 pub struct FailoverRef {
     /// A Service in this namespace.
     pub service: String,

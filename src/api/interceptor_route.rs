@@ -28,7 +28,7 @@ pub struct Spec {
 /// A port of a Service.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = super::crds::exactly_one_port)]
+#[schemars(transform = super::common::exactly_one_port)]
 pub struct Target {
     /// A Service in this namespace.
     #[schemars(length(min = 1))]
@@ -136,7 +136,7 @@ pub struct Fallback {
 /// A port of a Service.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = super::crds::exactly_one_port)]
+#[schemars(transform = super::common::exactly_one_port)]
 pub struct FallbackService {
     /// A Service in this namespace.
     #[schemars(length(min = 1))]

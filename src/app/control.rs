@@ -5,8 +5,9 @@
 use tokio::sync::oneshot;
 
 use super::{Selection, block_on};
+use crate::health::Health;
 use crate::net::tls::Tls;
-use crate::source::{Health, Outputs, Publisher};
+use crate::source::{Outputs, Publisher};
 
 /// Starts the thread. It runs until the process ends, so the future resolves only if it fails.
 pub fn start(

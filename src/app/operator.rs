@@ -7,8 +7,10 @@ use http::StatusCode;
 
 use super::{Result, Selection, Signals, bind, block_on, operator_metrics};
 use crate::admin::{reply, server};
+use crate::model::Key;
 use crate::operator::{self, LeaseOptions, LeaseTiming};
-use crate::source::{self, Key, Origin};
+use crate::source::Origin;
+use crate::watch;
 
 #[derive(Clone, Copy)]
 pub struct Address {
@@ -34,7 +36,7 @@ pub struct Options {
 pub fn run(options: Options) -> Result {
     block_on(async {
         let mut signals = Signals::install()?;
-        let client = source::connect(options.selection.kubeconfig.as_deref()).await?;
+        let client = watch::connect(options.selection.kubeconfig.as_deref()).await?;
         if let Some(address) = options.metrics {
             serve_metrics(address, &options, &client)?;
         }

@@ -8,8 +8,9 @@ use tracing::info;
 use super::{Result, Selection, Signals, bind, block_on};
 use crate::{
     admin::{self, reply},
+    model::Key,
     scaler::{self, Scaler, Server, ServerTls, TlsFiles},
-    source::{Key, ScalerFeed},
+    source::ScalerFeed,
     telemetry::otel,
 };
 

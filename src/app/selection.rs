@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::source::{self, HostOptions, Origin};
+use crate::watch;
 
 pub struct Selection {
     /// Read in place of a cluster.
@@ -20,7 +21,7 @@ impl Selection {
     pub async fn connect(self) -> Result<source::Options, source::Error> {
         let origin = match &self.manifests {
             Some(path) => Origin::Manifests(path.clone()),
-            None => Origin::Cluster(source::connect(self.kubeconfig.as_deref()).await?),
+            None => Origin::Cluster(watch::connect(self.kubeconfig.as_deref()).await?),
         };
         Ok(self.read_from(origin))
     }

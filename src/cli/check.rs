@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use super::shared::HostArgs;
 use crate::app;
-use crate::source::{Class, Kind, Options, Origin, Problem, Snapshot};
+use crate::model::{Class, Kind, Problem};
+use crate::source::{Options, Origin, Snapshot};
 use crate::telemetry::log::escaped;
 
 /// Check manifests without a cluster, and exit with 1 if they have mistakes

@@ -10,7 +10,7 @@ use super::values::{self, List};
 use crate::app::settings::Settings;
 use crate::app::{self, interceptor};
 use crate::http::Defaults;
-use crate::source::Key;
+use crate::model::Key;
 use crate::telemetry::log::Encoder;
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";

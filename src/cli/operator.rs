@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::shared::{BindArgs, ClusterArgs, LogArgs};
 use super::values::{self, List};
 use crate::app::{self, operator::Address};
+use crate::model::Key;
 use crate::operator::LeaseTiming;
-use crate::source::Key;
 use crate::telemetry::log::Encoder;
 
 const PLAIN_METRICS_PORT: u16 = 8080;

@@ -6,7 +6,7 @@ use super::{
     shared::{BindArgs, LogArgs, MetricsArgs, OtelArgs, SourceArgs},
     values,
 };
-use crate::{admin, app, scaler, source::Key, telemetry::log::Encoder};
+use crate::{admin, app, model::Key, scaler, telemetry::log::Encoder};
 
 /// Serve the interceptors' counts to KEDA as an external scaler
 #[derive(clap::Args)]

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 pub use super::otel::OtelArgs;
 use super::values::{self, List};
 use crate::app::Selection;
+use crate::model::Key;
 use crate::routing::HostPattern;
-use crate::source::{HostOptions, Key};
+use crate::source::HostOptions;
 use crate::telemetry::log::{self, Encoder, Format, TimeEncoding, Verbosity};
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";

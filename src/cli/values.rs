@@ -7,8 +7,8 @@ use ipnet::IpNet;
 
 use crate::api::values::{is_name, network};
 pub use crate::app::settings::{boolean, duration};
+use crate::model::Key;
 use crate::routing::HostPattern;
-use crate::source::Key;
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
     duration(text)

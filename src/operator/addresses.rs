@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::runtime::watcher::{self, Event as Change};
 use serde_json::{Value, json};
 
-use crate::source::Key;
+use crate::model::Key;
 
 /// Each watch of the Service ends after this long, so that a dead one is noticed.
 const WATCH_SECONDS: u32 = 25;

@@ -10,8 +10,8 @@ use std::fmt;
 use serde_json::Value;
 
 use super::client::{Client, Error};
-use super::{items, text};
-use crate::source::{Key, Kind, Scaling};
+use super::values::{items, text};
+use crate::model::{Key, Kind, Scaling};
 
 /// KEDA may remove it again, so it records nothing.
 const REFRESH: &str = "wakegate.dev/refresh-requested";

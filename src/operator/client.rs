@@ -6,7 +6,7 @@ use http::{Method, Request, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use super::{managed_fields::MANAGER, metrics};
-use crate::source::{Key, Kind};
+use crate::model::{Key, Kind};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const JSON: &str = "application/json";

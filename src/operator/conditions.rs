@@ -1,6 +1,7 @@
 //! From a diagnosis to conditions. No I/O.
 
-use crate::source::{Availability, Class, Problem};
+use crate::model::{Class, Problem};
+use crate::store::Availability;
 
 pub const ACCEPTED: &str = "Accepted";
 pub const RESOLVED_REFS: &str = "ResolvedRefs";

@@ -9,10 +9,12 @@ use futures_util::stream::{self, FuturesUnordered};
 use super::client::{Client, Error};
 use super::events::Recorder;
 use super::known::{Arrival, Case, Known};
+use super::options::Options;
 use super::route::Context;
 use super::status::Schema;
-use super::{Options, addresses, claims, metrics};
-use crate::source::{self, Id, Reviewer, Seen};
+use super::{addresses, claims, metrics};
+use crate::model::Id;
+use crate::source::{self, Reviewer, Seen};
 
 /// Each job makes one call at a time, so this bounds the load on the API server.
 const JOBS: usize = 8;
@@ -36,13 +38,13 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
     // Held back until the diagnoses have caught up with them.
     let mut arrivals = HashMap::new();
     let mut jobs = FuturesUnordered::new();
-    let mut recording = FuturesUnordered::new();
+    let (mut recording, mut record_failed) = (FuturesUnordered::new(), false);
     loop {
         if recording.is_empty()
             && let Some(key) = &options.source.hosts.claims
             && let Some(data) = reviewer.unrecorded_claims(key)
         {
-            recording.push(Box::pin(claims::record(&context.client, key, data)));
+            recording.push(Box::pin(claims::record(&context.client, key, data, record_failed)));
         }
         while jobs.len() < JOBS
             && let Some((id, case)) = known.next_case(&reviewer, &context)
@@ -68,7 +70,10 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 known.remember(&id, &case);
                 known.queue.finish(id, succeeded);
             }
-            Some(written) = recording.next() => reviewer.claims_changed |= !written,
+            Some(written) = recording.next() => {
+                record_failed = !written;
+                reviewer.claims_changed |= record_failed;
+            }
             Some(addresses) = addresses.next() => known.publish(addresses),
             () = known.queue.tick() => {}
         }

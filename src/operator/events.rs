@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::client::{Client, Error};
-use super::{fingerprint, timestamp};
-use crate::source::{Key, Kind};
+use super::values::{fingerprint, timestamp};
+use crate::model::{Key, Kind};
 
 /// The longest that a namespace that refused an Event gets no other.
 const FORBIDDEN_PAUSE: Duration = Duration::from_mins(10);

@@ -6,8 +6,8 @@ use super::client::Error;
 use super::conditions::Fault;
 use super::events::Event;
 use super::route::Context;
-use super::{fingerprint, items};
-use crate::source::{Class, Key, Kind, Problem};
+use super::values::{fingerprint, items};
+use crate::model::{Class, Key, Kind, Problem};
 
 /// For one version of one Ingress.
 const MOST_EVENTS: usize = 40;

@@ -8,7 +8,8 @@ use super::queue::{Cause, Queue};
 use super::route::{self, Context};
 use super::scaled_object::Existing;
 use super::{ingress, metrics};
-use crate::source::{Id, Key, Kind, Reviewer, Seen};
+use crate::model::{Id, Key, Kind};
+use crate::source::{Reviewer, Seen};
 
 pub enum Case {
     Route(route::Case),

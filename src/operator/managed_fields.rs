@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{items, text};
+use super::values::{items, text};
 
 pub const MANAGER: &str = "wakegate";
 

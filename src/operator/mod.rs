@@ -16,30 +16,19 @@ mod ingress;
 mod known;
 mod managed_fields;
 mod metrics;
+mod options;
 mod queue;
 mod route;
 mod scaled_object;
 mod status;
-
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use serde_json::Value;
+mod values;
 
 pub use access::{Access, Refusal};
 pub use election::{LeaseOptions, LeaseTiming};
+pub use options::Options;
 
-use crate::source::{self, Key};
+use crate::source;
 use election::Election;
-
-pub struct Options {
-    pub source: source::Options,
-    /// The Service whose address goes into each Ingress's status.
-    pub publish_service: Option<Key>,
-    /// Where KEDA reaches the scaler, as `host:port`.
-    pub scaler_address: String,
-    /// `None` acts without an election.
-    pub lease: Option<LeaseOptions>,
-}
 
 /// Acts, whenever this replica leads, until `stop` ends.
 pub async fn run(client: kube::Client, options: Options, stop: impl Future<Output = ()>) -> Result<(), source::Error> {
@@ -67,26 +56,4 @@ pub async fn run(client: kube::Client, options: Options, stop: impl Future<Outpu
         election.resign().await;
     }
     result
-}
-
-/// The same in every run of one build.
-fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-/// The items of a list that may be missing.
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A string that may be missing.
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The present, as Kubernetes writes it.
-fn timestamp() -> String {
-    format!("{:.0}", jiff::Timestamp::now())
 }

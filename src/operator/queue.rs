@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The pause after a job. It lets the watch deliver the job's own writes, and paces a quarrel with
-/// another controller.
+/// The pause after a job. It lets the watch deliver the job's own writes, and it slows us down if
+/// another controller keeps undoing them.
 const REST: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 

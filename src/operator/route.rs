@@ -10,8 +10,9 @@ use super::conditions::{self, Condition, Fault, Scaling};
 use super::events::{Event, Recorder};
 use super::scaled_object::{self, Applied, Existing, Step, Wish};
 use super::status::{self, Schema, Update};
-use super::{fingerprint, items, text};
-use crate::source::{Availability, Key, Kind, Problem};
+use super::values::{fingerprint, items, text};
+use crate::model::{Key, Kind, Problem};
+use crate::store::Availability;
 
 /// The add-on puts it on every HTTPScaledObject. We add none, since garbage collection does the work.
 const FINALIZER: &str = "httpscaledobject.http.keda.sh";

@@ -5,9 +5,10 @@ use serde_json::{Map, Value, json};
 use super::autoscaler::Targets;
 use super::client::{Client, Error};
 use super::conditions::Fault;
-use super::{fingerprint, items, managed_fields, text};
+use super::managed_fields;
+use super::values::{fingerprint, items, text};
 use crate::api::values::is_name;
-use crate::source::{Key, Kind};
+use crate::model::{Key, Kind};
 
 const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
 const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::conditions::{ACCEPTED, Condition, READY, RESOLVED_REFS, SCALED};
-use super::{fingerprint, items, text, timestamp};
+use super::values::{fingerprint, items, text, timestamp};
 
 /// The form of conditions that a CRD accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

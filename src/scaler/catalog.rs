@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tonic::Status;
 
 use crate::{
-    source::{Kind, Scaling},
+    model::{Kind, Scaling},
     wake::WindowSpec,
 };
 

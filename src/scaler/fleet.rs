@@ -16,7 +16,7 @@ use super::{
     link::Link,
     tracker::{Presence, ReplicaId},
 };
-use crate::source::Endpoint;
+use crate::model::Endpoint;
 
 struct Member {
     replica: ReplicaId,

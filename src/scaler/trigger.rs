@@ -9,7 +9,7 @@ use super::{
     proto::ScaledObjectRef,
     tracker::FLEET,
 };
-use crate::source::Kind;
+use crate::model::Kind;
 
 const INTERCEPTOR_ROUTE: &str = "interceptorRoute";
 const HTTP_SCALED_OBJECT: &str = "httpScaledObject";

@@ -6,35 +6,18 @@ use std::sync::atomic::AtomicUsize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::budget::Budget;
-use super::cluster::{SecretRequests, Watch, fetch_secrets};
-use super::files::{self, Loader};
-use super::health::Health;
-use super::key::{Id, Key, Kind};
-use super::maps::Set;
+use super::error::Error;
 use super::metrics::ExportedStaleness;
-use super::model::{self, Decoder, Object, Purpose, Secret, Unusable, Update};
-use super::store::{Changes, Epoch, Store};
-use super::subscription::{Availability, Need, Subscription};
-use super::{Error, Options, Origin};
+use super::options::{Options, Origin};
+use crate::health::Health;
+use crate::manifests;
+use crate::manifests::Loader;
+use crate::model::{Decoder, Id, Key, Kind, Object, Purpose, Secret, Set, Unusable, Update, is_shown};
+use crate::store::{Availability, Budget, Changes, Epoch, Event, Need, Store, Subscription};
+use crate::watch::{SecretRequests, Watch, fetch_secrets};
 
-/// Events that may wait, which is also the most that one burst takes. Nothing waits for a burst to fill.
+/// How many events may wait, and how many are applied in one step. A step never waits for more events to come.
 const BURST: usize = 128;
-
-/// Numbers are places in the store's subscriptions.
-pub enum Event {
-    ListBegan(usize),
-    Page(usize, Vec<Update>),
-    /// Whatever the list did not hold is gone.
-    ListEnded(usize, Availability),
-    Updated(Update),
-    Deleted(Kind, Key),
-    /// A Secret changed, and is to be fetched if anything names it.
-    SecretTouched(Key),
-    SecretFetched(Key, Box<Secret>),
-    /// The manifests, whole.
-    Replaced(Vec<Update>),
-}
 
 /// An object as the API server sent it.
 pub struct Seen<'a> {
@@ -78,7 +61,7 @@ impl Feed {
         match options.origin {
             Origin::Manifests(path) => {
                 let loader = Loader { subscriptions, decoder };
-                feed.replace(files::follow(path, loader, sender, health.add("manifests".into()))?);
+                feed.replace(manifests::follow(path, loader, sender, health.add("manifests".into()))?);
             }
             Origin::Cluster(client) => {
                 let required = subscriptions.iter().filter(|to| to.need == Need::Required).count();
@@ -152,7 +135,6 @@ impl Feed {
             Event::Page(index, updates) => {
                 // The operator's view must agree with what its tap has seen, and it serves no traffic.
                 let keep_back = self.synced && self.decoder.purpose != Purpose::Reviewing;
-                self.store.prefetch(&updates);
                 for update in updates {
                     if !keep_back {
                         self.put(update, tap);
@@ -188,7 +170,7 @@ impl Feed {
     }
 
     fn delete(&mut self, id: &Id, tap: &mut impl FnMut(Seen<'_>)) {
-        if self.store.remove(id).is_some() && self.decoder.purpose == Purpose::Reviewing && model::is_shown(id.0) {
+        if self.store.remove(id).is_some() && self.decoder.purpose == Purpose::Reviewing && is_shown(id.0) {
             tap(Seen { kind: id.0, key: &id.1, json: None });
         }
     }

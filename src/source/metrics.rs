@@ -4,19 +4,10 @@ use std::sync::LazyLock;
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{GaugeVec, IntCounter, IntGauge, IntGaugeVec, Opts};
 
-use super::health::{Health, State};
+use crate::health::{Health, State};
 use crate::telemetry::metrics::register;
-
-pub static RELISTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let opts = Opts::new("wakegate_source_relists_total", "Times that a watch had to list everything again.");
-    register(IntCounterVec::new(opts, &["watch"]))
-});
-
-pub static MANIFEST_ERRORS: LazyLock<IntGauge> = LazyLock::new(|| {
-    register(IntGauge::new("wakegate_manifest_errors", "Mistakes that keep the manifests from being reloaded."))
-});
 
 pub static TABLE_UPDATES: LazyLock<IntCounter> =
     LazyLock::new(|| register(IntCounter::new("wakegate_table_updates_total", "Routing tables published.")));

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use super::compile::{Compiler, Guards};
+use super::error::Error;
 use super::feed::Feed;
-use super::key::{Id, Key, Kind};
-use super::maps::Set;
-use super::model::{Object, Purpose};
-use super::problem::{Class, Problem};
-use super::store::Changes;
-use super::subscription::{FOR_SERVING, Need, Scope, Subscription};
-use super::{Error, Health, Options, metrics};
+use super::metrics;
+use super::options::Options;
+use crate::compile::{Compiler, Guards};
+use crate::health::Health;
+use crate::model::{Class, Id, Key, Kind, Object, Problem, Purpose, Set};
 use crate::net::tls::Hosts;
 use crate::routing::Table;
+use crate::store::{Changes, Need, Scope, Subscription};
 use crate::upstream::Egress;
 use crate::wake::Registry;
+
+/// What a table that forwards requests needs beside its routes.
+const FOR_SERVING: [(Kind, Need); 3] =
+    [(Kind::RoutePolicy, Need::IfInstalled), (Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
 
 pub struct Outputs {
     pub table: Arc<ArcSwap<Table>>,
@@ -41,7 +44,7 @@ pub struct Publisher {
 impl Publisher {
     /// Starts the watches on the current runtime, or reads the manifests.
     pub fn start(options: Options, outputs: Outputs, health: Health) -> Result<Self, Error> {
-        let mut subscriptions = Subscription::for_routes(&options, &FOR_SERVING);
+        let mut subscriptions = options.for_routes(&FOR_SERVING);
         if let Some((key, _)) = &outputs.settings {
             subscriptions.push(Subscription {
                 kind: Kind::Settings,

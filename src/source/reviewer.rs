@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::compile::Compiler;
+use super::error::Error;
 use super::feed::{Feed, Seen};
-use super::model::{Object, Purpose};
-use super::subscription::{Need, Subscription};
-use super::{Availability, Diagnosis, Error, Health, Key, Kind, Options};
+use super::options::Options;
+use crate::compile::Compiler;
+use crate::health::Health;
+use crate::model::{Diagnosis, Key, Kind, Object, Purpose};
+use crate::store::{Availability, Need};
 use crate::wake::Registry;
 
 pub struct Reviewer {
@@ -24,7 +26,7 @@ impl Reviewer {
         // Pods matter only for telling that nothing will wake an Ingress's backend.
         more.extend(options.ingress_class.as_ref().map(|_| Kind::EndpointSlice));
         let more: Vec<_> = more.into_iter().map(|kind| (kind, Need::Optional)).collect();
-        let subscriptions = Subscription::for_routes(&options, &more);
+        let subscriptions = options.for_routes(&more);
         let compiler = Compiler::new(Arc::new(Registry::new(false)), options.hosts.shared.clone(), true);
         let feed = Feed::start(options, Purpose::Reviewing, subscriptions, &Health::default())?;
         Ok(Self { feed, compiler, claims_changed: false })

@@ -1,9 +1,11 @@
 //! The scaler's front: each route's metric, and where the interceptors are.
 
+use super::error::Error;
 use super::feed::Feed;
-use super::model::{Endpoint, Object, Purpose, Scaling};
-use super::subscription::{Need, Scope, Subscription};
-use super::{Error, Health, Key, Kind, Options};
+use super::options::Options;
+use crate::health::Health;
+use crate::model::{Endpoint, Key, Kind, Object, Purpose, Scaling};
+use crate::store::{Need, Scope, Subscription};
 
 pub struct ScalerFeed {
     feed: Feed,
@@ -21,7 +23,7 @@ impl ScalerFeed {
     /// Starts the watches on the current runtime, or reads the manifests.
     pub fn start(options: Options, admin_service: Key) -> Result<Self, Error> {
         let routes = [(Kind::HttpScaledObject, Need::IfInstalled), (Kind::InterceptorRoute, Need::IfInstalled)];
-        let mut subscriptions = Subscription::each(&routes, &options);
+        let mut subscriptions = options.subscriptions(&routes);
         subscriptions.push(Subscription {
             kind: Kind::EndpointSlice,
             need: Need::Required,

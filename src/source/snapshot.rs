@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::compile::{self, Compiler};
+use super::error::Error;
 use super::feed::Feed;
-use super::files::{Loaded, Loader};
-use super::key::Id;
-use super::model::{Decoder, Purpose};
-use super::store::{Changes, Store};
-use super::subscription::{Need, Subscription};
-use super::{Check, Diagnosis, Error, Health, Key, Kind, Mistake, Options, Origin, State};
+use super::options::{Options, Origin};
+use crate::compile::Compiler;
+use crate::health::{Check, Health, State};
+use crate::manifests::{Loaded, Loader, Mistake};
+use crate::model::{Decoder, Diagnosis, Id, Key, Kind, Purpose};
 use crate::routing::{Route, Table};
+use crate::store::{Changes, Need, Store, Subscription};
 use crate::wake::Registry;
+use crate::{compile, manifests, watch};
 
 pub struct Snapshot {
     store: Store,
@@ -32,7 +33,11 @@ impl Snapshot {
     pub async fn take(options: &Options) -> Result<Self, Error> {
         if let Origin::Manifests(path) = &options.origin {
             let snapshot = Self::of_files(std::slice::from_ref(path), options);
-            return if snapshot.mistakes.is_empty() { Ok(snapshot) } else { Err(Error::Manifests(snapshot.mistakes)) };
+            return if snapshot.mistakes.is_empty() {
+                Ok(snapshot)
+            } else {
+                Err(manifests::Error::Mistakes(snapshot.mistakes).into())
+            };
         }
         let health = Health::default();
         let mut feed = Feed::start(options.clone(), Purpose::Routing, subscriptions(options), &health)?;
@@ -44,7 +49,7 @@ impl Snapshot {
             if let Some(Check { name, state: State::Syncing(Some(cause)) }) =
                 health.checks().into_iter().find(|check| matches!(check.state, State::Syncing(Some(_))))
             {
-                return Err(Error::Cluster(format!("listing {name}: {cause}")));
+                return Err(watch::Error(format!("listing {name}: {cause}")).into());
             }
         };
         let skipped = health.checks().into_iter().filter(|check| matches!(check.state, State::Skipped(_))).collect();
@@ -69,7 +74,7 @@ impl Snapshot {
             namespaces: Vec::new(),
             ignored_namespaces: Vec::new(),
             ingress_class: Some("wakegate".into()),
-            hosts: super::HostOptions::default(),
+            hosts: super::options::HostOptions::default(),
         };
         let loader = loader(&options);
         let Loaded { updates, mistakes } = loader.load_bytes(&file, bytes);
@@ -144,5 +149,5 @@ fn subscriptions(options: &Options) -> Vec<Subscription> {
         (Kind::Service, Need::Required),
         (Kind::EndpointSlice, Need::Required),
     ];
-    Subscription::for_routes(options, &more)
+    options.for_routes(&more)
 }

@@ -7,12 +7,12 @@ use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::compile::{Applied, Compiler};
-use super::feed::{Event, Feed};
-use super::model::{Decoder, Metadata, Object, Purpose, Secret, Unusable, Update};
-use super::subscription::{Need, Subscription};
-use super::{Availability, Key, Kind, Options, Origin};
+use super::feed::Feed;
+use super::options::{Options, Origin};
+use crate::compile::{Applied, Compiler};
+use crate::model::{Decoder, Key, Kind, Metadata, Object, Purpose, Secret, Unusable, Update};
 use crate::routing::{Route, Rule};
+use crate::store::{Availability, Event, Need};
 use crate::wake::Registry;
 
 struct Rig {
@@ -37,14 +37,11 @@ impl Rig {
             ingress_class: Some("ours".into()),
             hosts: super::HostOptions::default(),
         };
-        let subscriptions = Subscription::for_routes(
-            &options,
-            &[
-                (Kind::RoutePolicy, Need::Optional),
-                (Kind::Service, Need::Optional),
-                (Kind::EndpointSlice, Need::Optional),
-            ],
-        );
+        let subscriptions = options.for_routes(&[
+            (Kind::RoutePolicy, Need::Optional),
+            (Kind::Service, Need::Optional),
+            (Kind::EndpointSlice, Need::Optional),
+        ]);
         let (events, receiver) = mpsc::channel(1024);
         let (decoder, counts) = (Decoder::new(purpose, Some("ours")), Arc::new(Registry::new(false)));
         let lists = (0..subscriptions.len()).map(|index| Event::ListEnded(index, Availability::Available));
@@ -108,7 +105,7 @@ impl Rig {
         format!("{}{keys:?} {}", lines.join("\n"), self.compiler.routed)
     }
 
-    fn diagnoses(&self) -> std::collections::BTreeMap<(Kind, Key), super::Diagnosis> {
+    fn diagnoses(&self) -> std::collections::BTreeMap<(Kind, Key), crate::model::Diagnosis> {
         self.compiler.ids().map(|id| (id.clone(), self.compiler.diagnose(id).unwrap())).collect()
     }
 }

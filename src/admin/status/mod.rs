@@ -15,9 +15,9 @@ use tokio::sync::Mutex;
 use super::probes::{Check, Probes};
 use super::reply::{self, Reply};
 use crate::clock::Moment;
+use crate::health::Health;
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Table};
-use crate::source::Health;
 use route::{RouteStatus, State};
 
 const MAX_PROBLEMS: usize = 100;

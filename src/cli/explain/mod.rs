@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use http::header::HOST;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
-use self::outcome::Outcome;
+use self::outcome::{Outcome, Request};
 use super::shared::{HostArgs, SourceArgs};
 use crate::app;
 use crate::routing::{Candidate, HostPattern, Route, RouteKind, Verdict, normalize_host};
@@ -32,15 +32,6 @@ pub struct Args {
     client: Option<IpAddr>,
     #[command(flatten)]
     source: SourceArgs,
-}
-
-/// The request that is being explained.
-struct Request {
-    method: Method,
-    is_tls: bool,
-    host: String,
-    headers: HeaderMap,
-    client: Option<IpAddr>,
 }
 
 /// Labelled lines.

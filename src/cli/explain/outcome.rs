@@ -1,18 +1,26 @@
 //! What the proxy would do with a request, in the order in which it decides.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
-use super::Request;
 use crate::net::tls::ClientAuth;
 use crate::routing::{Access, HostPattern, Match, Overflow, Policy, Route, Table};
 use crate::wake::App;
 
 /// How many pods, paths or hosts a line lists.
 const LISTED: usize = 5;
+
+/// The request that is being explained.
+pub struct Request {
+    pub method: Method,
+    pub is_tls: bool,
+    pub host: String,
+    pub headers: HeaderMap,
+    pub client: Option<IpAddr>,
+}
 
 pub struct Outcome {
     pub result: String,

@@ -1,0 +1,22 @@
+//! Turns the store's objects into routes, backends and TLS settings, and finds their problems. No I/O.
+
+mod access;
+mod annotations;
+mod backends;
+mod claims;
+mod compiler;
+mod confine;
+mod diagnose;
+mod guards;
+mod lookup;
+mod node;
+mod ownership;
+mod policy;
+mod route;
+mod tls;
+mod wake_with;
+
+#[cfg(test)]
+pub use compiler::Applied;
+pub use compiler::{Compiler, id_of, subject_of};
+pub use guards::Guards;

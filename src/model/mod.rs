@@ -1,0 +1,36 @@
+//! The objects that wakegate reads, as compact values that keep only what it needs. No I/O.
+//!
+//! Decoding never fails as a whole. A mistake stays with the object that has it, so that it harms no other.
+
+mod annotations;
+mod data;
+mod decoder;
+mod fields;
+mod ingress;
+mod json;
+mod key;
+mod maps;
+mod metadata;
+mod object;
+mod policy;
+mod problem;
+mod route;
+mod scaled_object;
+mod scaling;
+mod service;
+
+pub use annotations::{Annotations, Redirect, SHARE_HOSTS, SharedWith};
+pub use data::{Files, Secret, Unusable};
+pub use decoder::{Decoder, Purpose, is_shown};
+pub use fields::{Body, Port, Reply, ServicePort};
+pub use ingress::{Ingress, IngressClass};
+pub use key::{Id, Key, Kind};
+pub use maps::{Map, Set};
+pub use metadata::{BODY_LABEL, Metadata, SERVICE_LABEL};
+pub use object::{Object, Update};
+pub use policy::{Policy, Tls};
+pub use problem::{Class, Diagnosis, Problem};
+pub use route::{Route, RouteSpec};
+pub use scaled_object::ScaledObject;
+pub use scaling::Scaling;
+pub use service::{Endpoint, Service, Slice};

@@ -1,0 +1,84 @@
+//! Which objects a role reads, and from where.
+
+use std::path::PathBuf;
+
+use crate::model::{Key, Kind};
+use crate::routing::HostPattern;
+use crate::store::{Need, Scope, Subscription};
+
+/// Where objects come from.
+#[derive(Clone)]
+pub enum Origin {
+    Cluster(kube::Client),
+    /// A file or a folder.
+    Manifests(PathBuf),
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub origin: Origin,
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub ignored_namespaces: Vec<String>,
+    /// Without it, no Ingress or Secret is read.
+    pub ingress_class: Option<String>,
+    pub hosts: HostOptions,
+}
+
+/// The settings of host ownership.
+#[derive(Clone, Default)]
+pub struct HostOptions {
+    /// Hosts that every namespace may use.
+    pub shared: Vec<HostPattern>,
+    /// The ConfigMap that records who owns each host.
+    pub claims: Option<Key>,
+    /// A setting named that ConfigMap, so the role does not start until it may read it.
+    pub needs_claims: bool,
+}
+
+impl Options {
+    /// Everything that routes are built from, and the kinds in `more`, whose need depends on the role.
+    pub(super) fn for_routes(&self, more: &[(Kind, Need)]) -> Vec<Subscription> {
+        let mut kinds = vec![
+            (Kind::HttpScaledObject, Need::IfInstalled),
+            (Kind::InterceptorRoute, Need::IfInstalled),
+            (Kind::ConfigMap, Need::Optional),
+        ];
+        kinds.extend(more);
+        if self.ingress_class.is_some() {
+            kinds.extend([
+                (Kind::Ingress, Need::Required),
+                (Kind::IngressClass, Need::Optional),
+                (Kind::Secret, Need::Optional),
+            ]);
+        }
+        let mut all = self.subscriptions(&kinds);
+        if let Some(key) = self.hosts.claims.clone() {
+            let need = if self.hosts.needs_claims { Need::Required } else { Need::Optional };
+            all.push(Subscription { kind: Kind::HostClaims, need, scope: Scope::Object(key) });
+        }
+        all
+    }
+
+    /// Subscriptions to these kinds in the namespaces that are watched.
+    pub(super) fn subscriptions(&self, kinds: &[(Kind, Need)]) -> Vec<Subscription> {
+        let ignored = &self.ignored_namespaces;
+        let mut namespaces: Vec<_> = self.namespaces.iter().filter(|name| !ignored.contains(name)).collect();
+        namespaces.sort();
+        namespaces.dedup();
+        let mut all = Vec::new();
+        for &(kind, need) in kinds {
+            let mut add = |scope| all.push(Subscription { kind, need, scope });
+            if !kind.is_namespaced() {
+                add(Scope::AllExcept(Vec::new()));
+            } else if self.namespaces.is_empty() {
+                add(Scope::AllExcept(ignored.clone()));
+            } else {
+                for &name in &namespaces {
+                    add(Scope::Namespace(name.clone()));
+                }
+            }
+        }
+        all
+    }
+}

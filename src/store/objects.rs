@@ -1,0 +1,268 @@
+//! The latest version of every object, with the indexes that keep a change local.
+
+use super::index::Index;
+use super::subscription::{Availability, Subscription};
+use crate::model::{Id, Ingress, IngressClass, Key, Kind, Map, Object, Policy, ScaledObject, Set, Slice, Update};
+
+/// What has to be compiled again. An object may be listed because a related one has changed.
+#[derive(Default)]
+pub struct Changes {
+    /// These are the first changes. Every object is new, so the lists below are left empty.
+    pub are_first: bool,
+    pub objects: Set<Id>,
+    /// Services whose pods or ports changed.
+    pub endpoints: Set<Key>,
+    /// A kind became readable or stopped being so, which any object may care about.
+    pub availability: bool,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.endpoints.is_empty() && !self.availability && !self.are_first
+    }
+
+    fn note_object(&mut self, kind: Kind, key: &Key) {
+        if !self.are_first {
+            self.objects.insert((kind, key.clone()));
+        }
+    }
+
+    fn note_endpoints(&mut self, service: &Key) {
+        if !self.are_first {
+            self.endpoints.insert(service.clone());
+        }
+    }
+}
+
+/// A time in the life of the store, which moves on as each list begins.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Epoch(u64);
+
+struct Stored {
+    object: Object,
+    fingerprint: u64,
+    last_seen: Epoch,
+}
+
+pub struct Store {
+    /// By kind.
+    objects: [Map<Key, Stored>; Kind::ALL.len()],
+    epoch: Epoch,
+    /// `None` until the subscription has been listed or refused.
+    pub subscriptions: Vec<(Subscription, Option<Availability>)>,
+    ingress_class: Option<Key>,
+    slices_by_service: Index<Key, Key>,
+    policies_by_target: Index<Id, Key>,
+    namers_by_secret: Index<Key, Id>,
+    scaled_objects_by_subject: Index<Key, Key>,
+    /// Secrets that may have become named or unnamed.
+    pub secrets_to_review: Set<Key>,
+    pub changes: Changes,
+}
+
+impl Store {
+    pub fn new(subscriptions: Vec<Subscription>, ingress_class: Option<&str>) -> Self {
+        Self {
+            objects: Default::default(),
+            epoch: Epoch::default(),
+            subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
+            ingress_class: ingress_class.map(|name| Key::new("", name)),
+            slices_by_service: Index::default(),
+            policies_by_target: Index::default(),
+            namers_by_secret: Index::default(),
+            scaled_objects_by_subject: Index::default(),
+            secrets_to_review: Set::default(),
+            changes: Changes { are_first: true, ..Changes::default() },
+        }
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.objects[kind as usize].get(key).map(|stored| &stored.object)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
+        self.objects[kind as usize].iter().map(|(key, stored)| (key, &stored.object))
+    }
+
+    pub fn count(&self, kind: Kind) -> usize {
+        self.objects[kind as usize].len()
+    }
+
+    pub fn begin_epoch(&mut self) -> Epoch {
+        self.epoch.0 += 1;
+        self.epoch
+    }
+
+    /// The objects that have been neither put nor confirmed since `epoch` began.
+    pub fn unseen_since(&self, kind: Kind, epoch: Epoch) -> impl Iterator<Item = &Key> {
+        self.objects[kind as usize].iter().filter(move |(_, stored)| stored.last_seen < epoch).map(|(key, _)| key)
+    }
+
+    /// `None` if the kind is not asked for in this namespace, or not listed yet.
+    pub fn availability(&self, kind: Kind, namespace: &str) -> Option<Availability> {
+        self.subscriptions.iter().find(|(to, _)| to.kind == kind && to.covers(namespace))?.1
+    }
+
+    pub fn slices(&self, service: &Key) -> impl Iterator<Item = &Slice> {
+        self.slices_by_service.get(service).iter().filter_map(|key| match self.get(Kind::EndpointSlice, key)? {
+            Object::Slice(slice) => Some(&**slice),
+            _ => None,
+        })
+    }
+
+    /// The policies that name a route. The first is the one in force, by the tie-breaks of routes.
+    pub fn policies(&self, target: &Id) -> Vec<(&Key, &Policy)> {
+        let named =
+            self.policies_by_target.get(target).iter().filter_map(|key| match self.get(Kind::RoutePolicy, key)? {
+                Object::Policy(policy) => Some((key, &**policy)),
+                _ => None,
+            });
+        let mut named: Vec<_> = named.collect();
+        named.sort_by_key(|(key, policy)| (policy.created, std::cmp::Reverse(*key)));
+        named
+    }
+
+    /// The ScaledObjects with a trigger for `subject`, which is a route or an Ingress's backend, in order of name.
+    pub fn scaled_objects(&self, subject: &Key) -> Vec<(&Key, &ScaledObject)> {
+        let keys = self.scaled_objects_by_subject.get(subject).iter();
+        let mut found: Vec<_> = keys
+            .filter_map(|key| match self.get(Kind::ScaledObject, key)? {
+                Object::ScaledObject(scaled_object) => Some((key, &**scaled_object)),
+                _ => None,
+            })
+            .collect();
+        found.sort_by_key(|(key, _)| *key);
+        found
+    }
+
+    /// Whether it is known that no ScaledObject has a trigger for `subject`.
+    pub fn lacks_scaled_object(&self, subject: &Key) -> bool {
+        self.availability(Kind::ScaledObject, subject.namespace()).is_some_and(|it| it != Availability::Forbidden)
+            && self.scaled_objects_by_subject.get(subject).is_empty()
+    }
+
+    /// The Ingress, if it is ours to serve.
+    pub fn ingress(&self, key: &Key) -> Option<&Ingress> {
+        let Object::Ingress(ingress) = self.get(Kind::Ingress, key)? else {
+            return None;
+        };
+        let is_ours = match self.get(Kind::IngressClass, self.ingress_class.as_ref()?) {
+            Some(Object::IngressClass(IngressClass { is_ours, is_default })) => {
+                *is_ours && (ingress.names_class || *is_default)
+            }
+            _ => ingress.names_class,
+        };
+        is_ours.then_some(ingress)
+    }
+
+    pub fn is_named(&self, secret: &Key) -> bool {
+        self.namers_by_secret
+            .get(secret)
+            .iter()
+            .any(|(kind, key)| *kind != Kind::Ingress || self.ingress(key).is_some())
+    }
+
+    pub fn named_secrets(&self) -> impl Iterator<Item = &Key> {
+        self.namers_by_secret.keys().filter(|secret| self.is_named(secret))
+    }
+
+    /// Notes that the object still exists, and tells whether the store has this very version.
+    pub fn confirm(&mut self, update: &Update) -> bool {
+        let (kind, key) = &update.id;
+        let Some(stored) = self.objects[*kind as usize].get_mut(key) else { return false };
+        stored.last_seen = self.epoch;
+        stored.fingerprint == update.fingerprint
+    }
+
+    pub fn put(&mut self, update: Update) {
+        let Update { id, mut object, fingerprint, .. } = update;
+        let (kind, last_seen) = (id.0, self.epoch);
+        let Some((place, key, known)) = self.objects[kind as usize].get_full_mut(&id.1) else {
+            self.index(&id, &object, true);
+            self.objects[kind as usize].insert(id.1, Stored { object, fingerprint, last_seen });
+            return;
+        };
+        known.last_seen = last_seen;
+        if std::mem::replace(&mut known.fingerprint, fingerprint) == fingerprint {
+            return;
+        }
+        // The key that is there stays, as others share its text.
+        let (id, former) = ((kind, key.clone()), std::mem::replace(&mut known.object, Object::Ignored));
+        match (former, &object) {
+            // The commonest change, which leaves the indexes as they are.
+            (Object::Slice(former), Object::Slice(slice)) if former.service == slice.service => {
+                self.changes.note_endpoints(&slice.service);
+            }
+            (former, _) => {
+                self.index(&id, &former, false);
+                object.inherit(former);
+                self.index(&id, &object, true);
+            }
+        }
+        self.objects[kind as usize][place].object = object;
+    }
+
+    pub fn remove(&mut self, id: &Id) -> Option<Object> {
+        let Stored { object, .. } = self.objects[id.0 as usize].swap_remove(&id.1)?;
+        self.index(id, &object, false);
+        Some(object)
+    }
+
+    /// Enters an object in the indexes or takes it out, and notes what that touches.
+    fn index(&mut self, id: &Id, object: &Object, present: bool) {
+        let key = &id.1;
+        let mut secrets = Vec::new();
+        match object {
+            Object::Slice(slice) => {
+                self.slices_by_service.set(&slice.service, key, present);
+                return self.changes.note_endpoints(&slice.service);
+            }
+            Object::Service(_) => self.changes.note_endpoints(key),
+            Object::Policy(policy) => {
+                for target in &policy.targets {
+                    self.policies_by_target.set(target, key, present);
+                    // Access rules follow the name, whatever the kind.
+                    for kind in Kind::ROUTES {
+                        if kind == target.0 || self.get(kind, &target.1).is_some() {
+                            self.changes.note_object(kind, &target.1);
+                        }
+                    }
+                }
+                secrets.extend(policy.secrets());
+            }
+            Object::Ingress(ingress) => secrets.extend(ingress.secrets()),
+            Object::ScaledObject(scaled_object) => {
+                for subject in &scaled_object.subjects {
+                    self.scaled_objects_by_subject.set(subject, key, present);
+                    // Routes read their ScaledObjects under the subject's key.
+                    self.changes.note_object(Kind::ScaledObject, subject);
+                }
+            }
+            Object::IngressClass(_) if self.ingress_class.as_ref() == Some(key) => {
+                for ingress in self.objects[Kind::Ingress as usize].keys() {
+                    self.changes.note_object(Kind::Ingress, ingress);
+                }
+                self.secrets_to_review.extend(self.namers_by_secret.keys().cloned());
+            }
+            _ => {}
+        }
+        for secret in secrets {
+            self.namers_by_secret.set(secret, id, present);
+            self.secrets_to_review.insert(secret.clone());
+        }
+        self.touch(id);
+    }
+
+    fn touch(&mut self, id: &Id) {
+        self.changes.note_object(id.0, &id.1);
+        // An InterceptorRoute takes over from the HTTPScaledObject of its name, so each bears on the other.
+        let twin = match id.0 {
+            Kind::InterceptorRoute => Kind::HttpScaledObject,
+            Kind::HttpScaledObject => Kind::InterceptorRoute,
+            _ => return,
+        };
+        if matches!(self.get(twin, &id.1), Some(Object::Route(_))) {
+            self.changes.note_object(twin, &id.1);
+        }
+    }
+}
