@@ -46,7 +46,7 @@ async fn it_follows_a_wake_and_request_text_stays_text() {
     assert_eq!(waking["clients"][0]["address"], "127.0.0.1");
     assert!(!waking.to_string().contains("secret"));
 
-    let Some(mut browser) = Browser::start().await else { return };
+    let mut browser = Browser::launch().await;
     browser.open(&format!("http://{}/status", gate.admin())).await;
     browser.wait_for("document.querySelector('.route').innerText.includes('waking')").await;
     browser.eval("document.querySelector('.route').click()").await;
@@ -72,7 +72,7 @@ async fn it_follows_a_wake_and_request_text_stays_text() {
 
 #[tokio::test]
 async fn ten_thousand_routes_are_paged_and_searched() {
-    let Some(mut browser) = Browser::start().await else { return };
+    let mut browser = Browser::launch().await;
     let manifests = Manifests::new([]);
     let to_shop = |index| route(&format!("app-{index:04}")).spec(json!({"target": {"service": "shop"}}));
     let routes: Vec<_> = (0..10_000).map(to_shop).chain([service("shop")]).collect();

@@ -10,7 +10,7 @@ const IDENTITY: &str = "x-wakegate-client-identity";
 
 pub async fn a_required_certificate_cannot_be_avoided(stage: &Stage<'_>) {
     let (servers, staff, pod) = (Authority::new("servers"), Authority::new("staff"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&servers) else { return };
+    let outside = Outside::trusting(&servers);
     let shared = servers.issue(&["admin.test", "lobby.test"]);
     let tls = json!({"clientCertificates": {"mode": "Require", "caSecretName": "staff"}});
     stage.apply(site("admin", &[&pod], &shared).into_iter().chain(site("lobby", &[&pod], &shared))).await;
@@ -65,7 +65,7 @@ pub async fn a_required_certificate_cannot_be_avoided(stage: &Stage<'_>) {
 
 pub async fn an_optional_certificate_is_passed_on_and_cannot_be_forged(stage: &Stage<'_>) {
     let (authority, pod) = (Authority::new("ca"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let tls = json!({"secretName": "club", "clientCertificates": {"mode": "Optional", "caSecretName": "members"}});
     let cache = json!({"rules": [{"pathPrefix": "/cached", "ttl": "1h"}]});
     stage.apply(workload("street", &[pod.address()])).await;
@@ -98,7 +98,7 @@ pub async fn an_optional_certificate_is_passed_on_and_cannot_be_forged(stage: &S
 pub async fn a_new_ca_ends_old_sessions_and_connections(stage: &Stage<'_>) {
     let (servers, old, new, pod) =
         (Authority::new("servers"), Authority::new("old"), Authority::new("new"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&servers) else { return };
+    let outside = Outside::trusting(&servers);
     stage.apply(site("safe", &[&pod], &servers.issue(&["safe.test"]))).await;
     let gate = stage.launch().start().await;
     let connect = async |config| Connection::tls(gate.proxy_tls(), "safe.test", config).await;
@@ -132,7 +132,7 @@ pub async fn a_new_ca_ends_old_sessions_and_connections(stage: &Stage<'_>) {
 
 pub async fn version_http2_and_redirect_follow_the_host(stage: &Stage<'_>) {
     let (authority, pod) = (Authority::new("ca"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     stage.apply([tls_secret("trio", &authority.issue(&["modern.test", "classic.test", "moved.test"]))]).await;
     for (name, tls) in [
         ("modern", json!({"minVersion": "1.3"})),
@@ -168,7 +168,7 @@ pub async fn version_http2_and_redirect_follow_the_host(stage: &Stage<'_>) {
 
 pub async fn addresses_are_checked_before_anything_answers(stage: &Stage<'_>) {
     let (authority, pod) = (Authority::new("ca"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let fixed =
         json!([{"rules": [{"paths": [{"value": "/static"}]}], "response": {"body": "a"}, "responseMode": "Always"}]);
     let policy = json!({
@@ -235,7 +235,7 @@ pub async fn access_rules_fail_closed(stage: &Stage<'_>) {
 
 pub async fn a_wildcard_policy_leaves_other_tenants_alone(stage: &Stage<'_>) {
     let (authority, pod) = (Authority::new("ca"), Pod::start("a"));
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let folder = tempfile::tempdir().unwrap();
     let (certificate, key) = authority.issue(&["*.corp.test"]).write(folder.path(), "tls");
     let on = |name: &str, host: &str| {

@@ -9,7 +9,7 @@ use crate::support::*;
 
 pub async fn ingress_traffic_is_held_and_counted_by_service(stage: &Stage<'_>) {
     let authority = Authority::new("ca");
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     stage.apply(site("blog", &[], &authority.issue(&["blog.test"]))).await;
     let probes = json!({"dontWake": [{"pathPrefix": "/ping", "response": {"statusCode": 200, "body": "asleep"}}]});
     let namesake = route("blog").spec(json!({"rules": [{"hosts": ["namesake.test"]}]}));
@@ -103,7 +103,7 @@ pub async fn a_host_gets_its_certificate_from_the_oldest_claim(stage: &Stage<'_>
 
 pub async fn an_ingress_speaks_to_a_backend_as_its_port_says(stage: &Stage<'_>) {
     let (authority, trusted) = (Authority::new("ca"), tempfile::tempdir().unwrap());
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     write_atomically(&trusted.path().join("ca.crt"), authority.pem());
     let secure = Pod::builder().tls(authority.issue(&["secure.default"]).server_config(&["http/1.1"], None)).start("a");
     let cases = [

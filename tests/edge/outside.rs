@@ -24,11 +24,11 @@ pub struct Fetched {
 
 impl Outside {
     /// Clients that trust `authority` alone.
-    pub fn trusting(authority: &Authority) -> Option<Self> {
+    pub fn trusting(authority: &Authority) -> Self {
         let outside =
-            Self { curl: Tool::find("curl")?, openssl: Tool::find("openssl")?, folder: tempfile::tempdir().unwrap() };
+            Self { curl: Tool::new("curl"), openssl: Tool::new("openssl"), folder: tempfile::tempdir().unwrap() };
         fs::write(outside.file("ca.crt"), authority.pem()).unwrap();
-        Some(outside)
+        outside
     }
 
     pub fn file(&self, name: &str) -> String {

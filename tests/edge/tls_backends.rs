@@ -78,7 +78,7 @@ async fn skip_verify_and_the_system_roots_each_admit_a_backend() {
 #[tokio::test]
 async fn loaded_certificates_are_trusted_and_offered_to_backends() {
     let ((front, folder), store) = (front(), tempfile::tempdir().unwrap());
-    let Some(outside) = Outside::trusting(&front) else { return };
+    let outside = Outside::trusting(&front);
     let (backend, clients) = (outside.self_signed("shop.default").await, Authority::new("clients"));
     backend.write(store.path(), "backend");
     clients.issue(&["interceptor.test"]).write(store.path(), "client");

@@ -31,7 +31,7 @@ fn mount(folder: &Path, version: &str, identity: &Identity, authority: &Authorit
 #[tokio::test]
 async fn the_store_is_chosen_by_name_and_the_default_pair_otherwise() {
     let authority = Authority::new("ca");
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let folder = tempfile::tempdir().unwrap();
     let (one, two) = (folder.path().join("one"), folder.path().join("two"));
     let default = authority.issue(&["default.test", "shop.test"]);
@@ -108,7 +108,7 @@ async fn certificates_swapped_by_symlink_serve_new_handshakes() {
 #[tokio::test]
 async fn versions_suites_and_curves_take_the_old_and_the_new_names() {
     let authority = Authority::new("ca");
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let (folder, manifests) = (tempfile::tempdir().unwrap(), Manifests::new([]));
     authority.issue(&["shop.test"]).write(folder.path(), "tls");
 
@@ -138,7 +138,7 @@ async fn versions_suites_and_curves_take_the_old_and_the_new_names() {
 #[tokio::test]
 async fn sessions_resume_in_both_versions() {
     let authority = Authority::new("ca");
-    let Some(outside) = Outside::trusting(&authority) else { return };
+    let outside = Outside::trusting(&authority);
     let (folder, manifests) = (tempfile::tempdir().unwrap(), Manifests::new([]));
     authority.issue(&["shop.test"]).write(folder.path(), "tls");
     let gate = with_tls(&manifests, folder.path()).start().await;

@@ -14,7 +14,7 @@ fn navigation(method: &str, target: &str) -> Call {
 
 #[tokio::test]
 async fn a_browser_waits_on_the_page_and_goes_on_to_the_app() {
-    let Some(mut browser) = Browser::start().await else { return };
+    let mut browser = Browser::launch().await;
     let pod = Pod::start("the app");
     let (gate, manifests) = shop(&[], json!({"waitingPage": {"after": "1s"}})).await;
 

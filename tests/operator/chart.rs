@@ -50,9 +50,7 @@ fn files(folder: &Path) -> Vec<(String, String)> {
 
 #[tokio::test]
 async fn the_generated_files_are_current() {
-    let (Some(_), Some(shell), Some(kubectl)) = (Tool::find("helm"), Tool::find("sh"), Tool::find("kubectl")) else {
-        return;
-    };
+    let [_helm, shell, kubectl] = ["helm", "sh", "kubectl"].map(Tool::new);
     let (fresh, deploy) = (tempfile::tempdir().unwrap(), repository("deploy"));
     shell.run([&deploy.join("generate.sh"), fresh.path()]).await.success();
     let generated =
@@ -67,7 +65,7 @@ async fn the_generated_files_are_current() {
 
 #[tokio::test]
 async fn wrong_values_are_refused_by_name() {
-    let Some(helm) = Tool::find("helm") else { return };
+    let helm = Tool::new("helm");
     helm.run(["lint", "--strict", &chart(), "--set", "image.repository=image", "--set", EXTRAS]).await.success();
     for (values, named) in [
         ("image.repository=", "image.repository"),
@@ -84,7 +82,7 @@ async fn wrong_values_are_refused_by_name() {
 
 #[tokio::test]
 async fn ingresses_and_secrets_are_granted_only_on_request() {
-    let Some(helm) = Tool::find("helm") else { return };
+    let helm = Tool::new("helm");
     let is_sensitive = |resource: &&str| resource.starts_with("ingress") || ["secrets", "*"].contains(resource);
     let plain = render(&helm, &format!("{EXTRAS},interceptor.tls.secretName=certificate")).await;
     assert_eq!(granted(&plain).into_iter().find(is_sensitive), None);
@@ -97,7 +95,7 @@ async fn ingresses_and_secrets_are_granted_only_on_request() {
 
 #[tokio::test]
 async fn a_namespaced_release_needs_nothing_cluster_wide() {
-    let Some(helm) = Tool::find("helm") else { return };
+    let helm = Tool::new("helm");
     let objects = render(&helm, "watchNamespaces={a,system},operator.metrics.secure=false,crds.install=false").await;
     let mut names: Vec<_> = objects
         .iter()
@@ -109,7 +107,7 @@ async fn a_namespaced_release_needs_nothing_cluster_wide() {
 
 #[tokio::test]
 async fn extra_settings_reach_the_pod() {
-    let Some(helm) = Tool::find("helm") else { return };
+    let helm = Tool::new("helm");
     let values = "interceptor.extraEnv[0].name=KEDA_HTTP_DRAIN_TIMEOUT,interceptor.extraEnv[0].value=1m,\
         interceptor.tls.secretName=certificate,interceptor.priorityClassName=high,interceptor.tolerations[0].key=edge,\
         interceptor.extraVolumes[0].name=ca,interceptor.extraVolumeMounts[0].name=ca,operator.metrics.certSecretName=own";

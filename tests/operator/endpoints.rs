@@ -26,7 +26,7 @@ async fn a_bad_setting_is_one_line_that_names_it() {
 
 #[test]
 fn secured_metrics_need_a_token_that_may_read_them() {
-    let Some(curl) = Tool::find("curl") else { return };
+    let curl = Tool::new("curl");
     with_cluster(async |cluster| {
         let secured = || operator(cluster).args(["--metrics-secure=true", "--metrics-auth=true"]);
         let running = secured().arg("--metrics-bind-address=:8080").start().await;

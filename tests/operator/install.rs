@@ -27,10 +27,7 @@ struct Tools {
 
 #[test]
 fn each_form_of_the_chart_installs_and_its_roles_work_under_its_rbac() {
-    let [Some(helm), Some(kubectl), Some(grpcurl), Some(curl)] = ["helm", "kubectl", "grpcurl", "curl"].map(Tool::find)
-    else {
-        return;
-    };
+    let [helm, kubectl, grpcurl, curl] = ["helm", "kubectl", "grpcurl", "curl"].map(Tool::new);
     let tools = Tools { helm, kubectl, grpcurl, curl };
     with_cluster(async |cluster| {
         let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});

@@ -20,7 +20,7 @@ enum Chart {
 
 #[test]
 fn the_roles_run_under_the_add_ons_charts_and_their_upgrade() {
-    let [Some(grpcurl), Some(curl)] = ["grpcurl", "curl"].map(Tool::find) else { return };
+    let [grpcurl, curl] = ["grpcurl", "curl"].map(Tool::new);
     with_cluster(async |cluster| {
         cluster.apply([namespace("keda"), old_crd()]).await;
         install_keda(cluster).await;

@@ -23,11 +23,6 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Always `Some`. It goes when its last caller uses [`Self::launch`].
-    pub async fn start() -> Option<Self> {
-        Some(Self::launch().await)
-    }
-
     pub async fn launch() -> Self {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new(Tool::new("chromium").path());

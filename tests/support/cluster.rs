@@ -1,5 +1,5 @@
-//! A real API server with RBAC. Nothing else of Kubernetes runs: tests write the EndpointSlices,
-//! and no controller collects garbage or empties a deleted namespace.
+//! A real API server with RBAC. Unless a test starts a [`super::Kubelet`], nothing else of Kubernetes runs:
+//! the test writes the EndpointSlices, and no controller collects garbage.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -26,9 +26,7 @@ const OTHER_CRDS: &str = "WAKEGATE_TEST_CRDS";
 /// Runs the body of a plain `#[test]` against a cluster of its own, in an [`isolated`] network.
 /// It has no CRDs until [`Cluster::install_crds`].
 pub fn with_cluster(test: impl AsyncFnOnce(&Cluster)) {
-    if Tool::find("etcd").is_some() && Tool::find("kube-apiserver").is_some() {
-        isolated(async { test(&Cluster::start().await).await });
-    }
+    isolated(async { test(&Cluster::start().await).await });
 }
 
 pub struct Cluster {
@@ -84,6 +82,10 @@ impl Cluster {
     pub async fn restart_api_server(&self) {
         self.stop_api_server();
         self.start_api_server().await;
+    }
+
+    pub(super) fn start_controllers(&self) -> Process {
+        control_plane::start_controllers(self.folder.path(), &self.kubeconfig())
     }
 
     /// Freezes the API server with its sockets open, or lets it go on.

@@ -1,4 +1,4 @@
-//! The etcd and kube-apiserver processes behind a test cluster, tuned to start cheaply.
+//! The processes behind a test cluster, tuned to start cheaply.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -59,8 +59,21 @@ pub fn start_api_server(folder: &Path) -> Process {
     start("kube-apiserver", folder, &arguments)
 }
 
+/// The controllers that turn a Deployment into pods, and pods into EndpointSlices.
+pub fn start_controllers(folder: &Path, kubeconfig: &Path) -> Process {
+    let arguments = [
+        &format!("--kubeconfig={}", kubeconfig.display()),
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--controllers=deployment-controller,replicaset-controller,statefulset-controller,endpointslice-controller,\
+            garbage-collector-controller",
+        "--kube-api-qps=200",
+    ];
+    start("kube-controller-manager", folder, &arguments)
+}
+
 fn start(program: &str, folder: &Path, arguments: &[&str]) -> Process {
-    let tool = Tool::find(program).expect("found before the test began");
+    let tool = Tool::new(program);
     let mut command = tool.command().into_std();
     // Trades memory for the collector's share of the start-up.
     command.env("GOGC", "off").env("GOMEMLIMIT", "1GiB");

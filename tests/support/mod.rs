@@ -9,12 +9,14 @@ mod client;
 mod cluster;
 mod control_plane;
 mod dns;
+mod kubelet;
 mod manifests;
 mod metrics;
 mod network;
 mod objects;
 mod pod;
 mod process;
+mod release;
 mod tools;
 mod wait;
 mod wakegate;
@@ -25,15 +27,17 @@ pub use certs::{Authority, Identity};
 pub use client::{Call, Connection, RawClient, Reply, Stream, connect_tls, fetch};
 pub use cluster::{Cluster, with_cluster};
 pub use dns::NameServer;
+pub use kubelet::{Kubelet, LISTEN, NEVER_READY, POD_PORT, STATUS};
 pub use manifests::{Manifests, write_atomically};
 pub use metrics::Metrics;
 pub use network::{add_host, isolated, pod_address};
 pub use objects::{
-    Object, config_map, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy, service,
-    workload, yaml,
+    Object, config_map, deployment, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy,
+    scaled_object_for, selecting_service, service, workload, yaml,
 };
 pub use pod::{Pod, PodBuilder, Seen, read_head, respond};
 pub use process::Process;
+pub use release::Release;
 pub use tools::{Output, Tool, repository};
 pub use wait::{PATIENCE, eventually, eventually_within, soon};
 pub use wakegate::{Launch, Wakegate};

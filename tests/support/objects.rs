@@ -82,6 +82,33 @@ pub fn service(name: &str) -> Value {
     object("v1", "Service", name).spec(json!({"ports": [{"name": "http", "port": 80}]}))
 }
 
+/// A Service whose port 80 leads to the pods of the [`deployment`] of the same name.
+pub fn selecting_service(name: &str) -> Value {
+    service(name)
+        .spec(json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": "http"}]}))
+}
+
+/// A Deployment at zero. Its one container is `app`, with the fields of `container`. The annotations go on its pods.
+pub fn deployment(name: &str, container: Value, annotations: &[(&str, &str)]) -> Value {
+    let ports = json!([{"name": "http", "containerPort": super::POD_PORT}]);
+    let annotations: Value = annotations.iter().copied().collect();
+    object("apps/v1", "Deployment", name).spec(json!({
+        "replicas": 0,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {
+            "metadata": {"labels": {"app": name}, "annotations": annotations},
+            "spec": {"containers": [json!({"name": "app", "image": "app", "ports": ports}).with(container)]},
+        },
+    }))
+}
+
+/// A ScaledObject that scales the Deployment `name` on the InterceptorRoute `name`, through the chart's scaler.
+pub fn scaled_object_for(name: &str) -> Value {
+    let metadata = json!({"scalerAddress": "wakegate-scaler.wakegate:9090", "interceptorRoute": name});
+    object("keda.sh/v1alpha1", "ScaledObject", name)
+        .spec(json!({"scaleTargetRef": {"name": name}, "triggers": [{"type": "external-push", "metadata": metadata}]}))
+}
+
 pub fn external_name(name: &str, host: &str) -> Value {
     object("v1", "Service", name).spec(json!({"type": "ExternalName", "externalName": host}))
 }

@@ -55,17 +55,6 @@ impl Tool {
     pub fn new(name: &str) -> Self {
         let is_listed = LISTED.lines().any(|line| line.split_whitespace().next() == Some(name));
         assert!(is_listed, "add `{name}` to .ci/tools.txt");
-        Self::locate(name)
-    }
-
-    /// Always `Some`. It goes when its last caller uses [`Self::new`].
-    #[expect(clippy::unnecessary_wraps, reason = "callers still expect an Option")]
-    pub fn find(name: &str) -> Option<Self> {
-        Some(Self::locate(name))
-    }
-
-    #[track_caller]
-    fn locate(name: &str) -> Self {
         let found = env::split_paths(&search_path()).map(|folder| folder.join(name)).find(|path| path.is_file());
         Self(found.unwrap_or_else(|| panic!("`{name}` is not installed: run `.ci/install test`")))
     }

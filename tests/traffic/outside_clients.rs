@@ -12,9 +12,7 @@ fn url(rig: &Rig, path: &str) -> String {
 
 #[tokio::test]
 async fn curl_uploads_across_a_cold_start_in_every_version() {
-    let Some(curl) = Tool::find("curl") else {
-        return;
-    };
+    let curl = Tool::new("curl");
     let folder = tempfile::tempdir().unwrap();
     let (upload, download) = (folder.path().join("up"), folder.path().join("down"));
     // Above a megabyte, curl sends `Expect: 100-continue`.
@@ -50,9 +48,7 @@ async fn curl_uploads_across_a_cold_start_in_every_version() {
 
 #[tokio::test]
 async fn nghttp_sends_a_large_cookie_and_trailers() {
-    let Some(nghttp) = Tool::find("nghttp") else {
-        return;
-    };
+    let nghttp = Tool::new("nghttp");
     let upload = tempfile::NamedTempFile::new().unwrap();
     fs::write(&upload, "payload").unwrap();
     each_pairing(&Wire::HTTP2, &[Wire::H2c], async |rig| {
@@ -76,9 +72,7 @@ async fn nghttp_sends_a_large_cookie_and_trailers() {
 
 #[tokio::test]
 async fn h2load_loses_nothing_across_a_cold_start_and_every_request_is_counted() {
-    let Some(h2load) = Tool::find("h2load") else {
-        return;
-    };
+    let h2load = Tool::new("h2load");
     each_pairing(&Wire::HTTP2, &Wire::PLAIN, async |rig| {
         let pod = rig.pod().start("a");
         let mut command = h2load.command();
