@@ -13,7 +13,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const MOST_PER_REQUEST: usize = 11;
+const MOST_PER_REQUEST: usize = 12;
 const REQUESTS: usize = 500;
 
 fn main() -> ExitCode {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import bursts, changes, cluster, disturbed, operator, scaler, throughput
+from . import bursts, changes, cluster, distant, disturbed, operator, pressure, scaler, throughput
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ ROWS = [
     Row("scale", changes.scale, "nginx"),
     Row("held", bursts.held, "nginx"),
     Row("burst", bursts.traffic, "nginx wrk"),
+    Row("pressure", pressure.pressure, "nginx openssl ss"),
+    Row("distant", distant.lone_transfer, "", pairs_builds=True),
     Row("wake", changes.wake, ""),
     Row("scaler", scaler.fleet, "nginx h2load"),
     Row("operator", operator.memory_and_writes, "etcd kube-apiserver openssl"),

@@ -18,11 +18,12 @@ use crate::admin::probes::Probes;
 use crate::admin::status::Status;
 use crate::admin::stream::Feed;
 use crate::admin::{metrics, reply, server};
+use crate::clock::or_never;
 use crate::health::Health;
 use crate::http::{self, Phase, Proxy};
 use crate::model::Key;
 use crate::net::listen::Server;
-use crate::net::memory::{Capacity, Memory};
+use crate::net::memory::{self, Capacity, Memory, cost};
 use crate::net::tls::{self, Hosts, Tls};
 use crate::routing::Table;
 use crate::source::Outputs;
@@ -73,6 +74,7 @@ pub struct Limits {
     pub cache_object_size: usize,
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
+    pub stall_timeout: Duration,
 }
 
 /// What the threads share.
@@ -110,6 +112,8 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         ready: Arc::default(),
     };
     let sizing = size(&options);
+    let memory_setting = options.limits.memory;
+    tokio::spawn(memory::govern(sizing.capacity.memory, move || memory_limit(memory_setting)));
     let exporters = otel::start(otel, Some(route_metrics(&shared.counts)));
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
     let server = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
@@ -135,7 +139,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     if shared.ready.swap(false, Relaxed) {
         let (cause, delay) = (*outcome.as_ref().unwrap_or(&"failure"), options.shutdown_delay);
         tracing::info!(cause, ?delay, "shutting down");
-        stop(server, &mut signals, delay, options.drain_timeout).await;
+        stop(server, &proxy, &mut signals, delay, options.drain_timeout).await;
     }
     feed.close().await;
     outcome.map(drop)
@@ -145,8 +149,8 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
 fn size(options: &Options) -> Sizing {
     let Options { limits, settings, forwarding, .. } = options;
     let open_files = raise_open_file_limit().unwrap_or(u64::MAX);
-    let memory_limit = limits.memory.map(|bytes| bytes as u64).or_else(cgroup::memory_limit);
-    let mut capacity = Capacity::derive(memory_limit, open_files);
+    let memory_limit = memory_limit(limits.memory);
+    let mut capacity = Capacity::derive(Memory::new(memory_limit), open_files, limits.stall_timeout);
     capacity.max_connections = limits.connections.unwrap_or(capacity.max_connections);
     capacity.max_held = limits.held_requests.unwrap_or(capacity.max_held);
     let workers = limits.workers.unwrap_or_else(cgroup::cpus);
@@ -166,6 +170,10 @@ fn size(options: &Options) -> Sizing {
         "starting"
     );
     Sizing { workers, capacity }
+}
+
+fn memory_limit(setting: Option<usize>) -> Option<usize> {
+    setting.or_else(|| cgroup::memory_limit()?.try_into().ok())
 }
 
 fn route_metrics(counts: &Arc<Registry>) -> otel::MoreMetrics {
@@ -214,7 +222,7 @@ fn serve_traffic(ports: &Ports, shared: &Shared, sizing: Sizing, proxy: &Arc<Pro
     }
     let mut server = Server::start(sizing.workers, sizing.capacity)?;
     for (listener, tls) in listeners {
-        let (proxy, cost) = (Arc::clone(proxy), Memory::CONNECTION + if tls.is_some() { Memory::TLS } else { 0 });
+        let (proxy, cost) = (Arc::clone(proxy), cost::CONNECTION + if tls.is_some() { cost::TLS } else { 0 });
         server.listen(listener, cost, move |accepted| Arc::clone(&proxy).serve(accepted, tls.clone()))?;
     }
     Ok(server)
@@ -270,18 +278,24 @@ async fn go_live(
 }
 
 /// Serves on while load balancers notice, then drains. A further signal skips the phase under way.
-async fn stop(server: Server, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
+async fn stop(mut server: Server, proxy: &Proxy, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
     server.wind_down();
     tokio::select! {
         () = tokio::time::sleep(delay) => {}
         _ = signals.recv() => {}
     }
     tracing::info!(timeout = ?drain_timeout, "draining");
+    // Requests that are still held wait for as long as they can, and the last moment is for telling them so.
+    let timeout = or_never(drain_timeout);
+    let last_moment = (timeout / 4).min(Duration::from_millis(500));
     tokio::select! {
-        cut = server.drain(drain_timeout) => match cut {
-            0 => tracing::info!("drained"),
-            connections => tracing::warn!(connections, "the drain timeout cut open connections"),
-        },
+        _ = tokio::time::timeout(timeout.saturating_sub(last_moment), server.drain()) => {}
         signal = signals.recv() => tracing::warn!(signal, "the drain was cut short"),
+    }
+    proxy.release_held();
+    if tokio::time::timeout(last_moment, server.drain()).await.is_ok() {
+        tracing::info!("drained");
+    } else {
+        tracing::warn!(connections = server.connections(), "the drain timeout cut open connections");
     }
 }

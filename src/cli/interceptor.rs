@@ -86,6 +86,10 @@ struct TimeoutArgs {
     #[arg(long = "idle-timeout", env = "WAKEGATE_IDLE_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "15m", value_parser = values::positive_duration)]
     idle: Duration,
+    /// For a body that is not being read, or that stops short of its stated length; 0s is none
+    #[arg(long = "stall-timeout", env = "WAKEGATE_STALL_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "5m", value_parser = values::duration)]
+    stall: Duration,
     /// How long new requests are still accepted after SIGTERM
     #[arg(long, env = "KEDA_HTTP_SHUTDOWN_DELAY", value_name = "DURATION")]
     #[arg(default_value = "5s", value_parser = values::duration)]
@@ -120,13 +124,13 @@ struct LimitArgs {
     /// Threads that serve traffic [default: the CPU quota, rounded up]
     #[arg(long, env = "WAKEGATE_WORKERS", value_name = "N", value_parser = values::positive_count)]
     workers: Option<usize>,
-    /// The memory that the next two limits are sized for [default: the container's limit]
+    /// The memory that the process and its sockets stay under [default: the container's limit]
     #[arg(long, env = "WAKEGATE_MEMORY_LIMIT", value_name = "SIZE", value_parser = values::positive_size)]
     memory_limit: Option<usize>,
-    /// Open client connections [default: from memory and the open-file limit]
+    /// Open client connections [default: from the open-file limit]
     #[arg(long, env = "WAKEGATE_MAX_CONNECTIONS", value_name = "N", value_parser = values::positive_count)]
     max_connections: Option<usize>,
-    /// Held requests over all routes [default: from memory and the open-file limit]
+    /// Held requests over all routes [default: from the open-file limit]
     #[arg(long, env = "WAKEGATE_MAX_HELD_REQUESTS", value_name = "N", value_parser = values::positive_count)]
     max_held_requests: Option<usize>,
     /// Held requests on one route, unless the route says otherwise; 0 is no limit
@@ -224,6 +228,7 @@ impl LimitArgs {
             cache_object_size: self.cache_max_object_size,
             header_timeout: timeouts.header,
             idle_timeout: timeouts.idle,
+            stall_timeout: timeouts.stall,
         }
     }
 }

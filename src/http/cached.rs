@@ -44,7 +44,7 @@ pub(super) async fn fetch(
         }
         if let Some(fetched_meanwhile) = ticket.join(&mut exchange.request.head).await {
             exchange.record.cause = Some(Cause::Cache);
-            return Ok(Err(Diversion::Answered(fetched_meanwhile.map(Body::boxed))));
+            return Ok(Err(Diversion::answer(fetched_meanwhile.map(Body::boxed))));
         }
         forward::to_target(exchange, waiter).await
     };
@@ -79,7 +79,7 @@ pub(super) async fn fetch(
             if deadline.is_some() {
                 exchange.limits.timeouts.request += Moment::now().since(exchange.record.began);
             }
-            Ok(Err(Diversion::Answered(stale.map(Body::boxed))))
+            Ok(Err(Diversion::answer(stale.map(Body::boxed))))
         }
     }
 }

@@ -57,6 +57,8 @@ causes! {
     Loop = "loop",
     NotServing = "not_serving",
     Overloaded = "overloaded",
+    Evicted = "evicted",
+    Stalled = "stalled",
     TooManyWaiting = "too_many_waiting",
     RouteGone = "route_gone",
     UnusableRoute = "unusable_route",

@@ -8,9 +8,10 @@ use http::HeaderValue;
 use super::cause::Cause;
 use crate::clock::Moment;
 use crate::net::BoxError;
+use crate::net::io::Stalled;
 use crate::telemetry::log::causes;
 use crate::upstream::{Fault, Prohibited};
-use crate::wake::Refusal;
+use crate::wake::{Eviction, Refusal};
 
 /// Failures beyond one in this long are logged at debug level, so that an outage cannot flood the log.
 const WARNING_INTERVAL: Duration = Duration::from_millis(100);
@@ -42,6 +43,10 @@ pub(super) enum Error {
     NotServing,
     #[error("the proxy is at its limit of {0}")]
     Overloaded(&'static str),
+    #[error(transparent)]
+    Evicted(Eviction),
+    #[error("the app stopped reading the request: {0}")]
+    Stalled(Stalled),
     #[error("too many requests are waiting for this app")]
     TooManyWaiting,
     #[error("the route was removed while the request waited")]
@@ -100,7 +105,9 @@ impl Error {
             Self::Loop => (508, "proxy_loop_detected", Cause::Loop),
             Self::NoBackend(_) | Self::NoFallback => (503, "destination_not_found", Cause::NoBackend),
             Self::Prohibited(_) => (502, "destination_ip_prohibited", Cause::ProhibitedBackend),
-            Self::NotServing => (503, "proxy_internal_response", Cause::NotServing),
+            Self::NotServing | Self::Evicted(Eviction::Shutdown) => (503, "proxy_internal_response", Cause::NotServing),
+            Self::Evicted(Eviction::OverShare) => (503, "connection_limit_reached", Cause::Evicted),
+            Self::Stalled(_) => (504, "connection_write_timeout", Cause::Stalled),
             Self::Overloaded(_) => (503, "connection_limit_reached", Cause::Overloaded),
             Self::TooManyWaiting => (503, "connection_limit_reached", Cause::TooManyWaiting),
             Self::RouteGone => (503, "destination_not_found", Cause::RouteGone),

@@ -10,7 +10,7 @@ use super::cache::Cache;
 use super::{Defaults, Options};
 use crate::net::listen::Client;
 use crate::upstream::{Pinned, Pool, PoolOptions};
-use crate::wake::WaitingRoom;
+use crate::wake::Admission;
 
 /// How much of the bodies of held requests is read ahead, for all of them together.
 pub(super) const READ_AHEAD_BYTES: usize = 4 * 1024 * 1024;
@@ -20,7 +20,7 @@ pub struct Proxy {
     pub(super) defaults: ArcSwap<Defaults>,
     /// One for each worker.
     pools: Box<[Arc<Pool>]>,
-    pub(super) waiting_room: WaitingRoom,
+    pub(super) admission: &'static Admission,
     pub(super) read_ahead: Arc<Semaphore>,
     pub(super) cache: Cache,
 }
@@ -31,18 +31,23 @@ impl Proxy {
             workers: options.workers,
             max_idle: options.max_idle_connections,
             max_idle_per_peer: options.max_idle_connections_per_host,
-            memory: options.capacity.memory,
+            capacity: options.capacity,
             tls: options.tls.clone(),
             egress: Arc::clone(&options.egress),
         };
         Arc::new(Self {
             defaults: ArcSwap::from_pointee(options.defaults),
             pools: (0..options.workers.max(1)).map(|worker| Arc::new(Pool::new(pool.clone(), worker))).collect(),
-            waiting_room: WaitingRoom::new(&options.capacity),
+            admission: Admission::new(&options.capacity, options.workers),
             read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             cache: Cache::new(options.cache_size, options.cache_max_object_size),
             options,
         })
+    }
+
+    /// Answers the requests that are still held with 503, as the process is about to end.
+    pub fn release_held(&self) {
+        self.admission.close();
     }
 
     /// Applies to requests that arrive from now on.

@@ -29,7 +29,12 @@ pub(super) fn error(exchange: &mut Exchange, error: &Error) -> Response<Body> {
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     let closes = matches!(
         error,
-        Error::BadRequest(_) | Error::ClientBody | Error::Connect | Error::Misdirected | Error::Overloaded(_)
+        Error::BadRequest(_)
+            | Error::ClientBody
+            | Error::Connect
+            | Error::Misdirected
+            | Error::Overloaded(_)
+            | Error::Evicted(_)
     );
     if closes && exchange.request.head.version != Version::HTTP_2 {
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -39,7 +44,10 @@ pub(super) fn error(exchange: &mut Exchange, error: &Error) -> Response<Body> {
         Error::Connect => {
             headers.insert(ALLOW, HeaderValue::from_static("GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"))
         }
-        Error::NotServing | Error::Overloaded(_) | Error::TooManyWaiting => {
+        // A request that a pod may have acted on is not invited to come again.
+        Error::NotServing | Error::Overloaded(_) | Error::TooManyWaiting | Error::Evicted(_)
+            if !exchange.record.was_sent =>
+        {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"))
         }
         _ => None,

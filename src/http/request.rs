@@ -4,9 +4,13 @@
 //! admit -> normalize -> match -> access -> static reply -> cache -> count -> hold -> send -> response
 //! ```
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{HeaderValue, Response};
 
 use super::body::Body;
@@ -20,6 +24,7 @@ use super::hold::{Asleep, Diversion, Waiter};
 use super::proxy::Session;
 use super::{cached, forward, response};
 use crate::routing::Route;
+use crate::wake;
 
 pub(super) async fn handle(exchange: &mut Exchange) -> Result<Response<Body>, Error> {
     admit::admit(exchange)?;
@@ -61,21 +66,24 @@ async fn hold_and_send(
     mut ticket: Option<Ticket>,
 ) -> Result<Response<Body>, Error> {
     loop {
+        let admitted = admit::enter(exchange, &route);
         let mut waiter = Waiter::new(exchange, &route, asleep)?;
         let sent = match ticket.take() {
-            None => forward::to_target(exchange, &mut waiter).await?,
-            Some(ticket) => Box::pin(cached::fetch(exchange, &mut waiter, ticket)).await?,
+            None => unless_evicted(&admitted, pin!(forward::to_target(exchange, &mut waiter))).await?,
+            Some(ticket) => unless_evicted(&admitted, Box::pin(cached::fetch(exchange, &mut waiter, ticket))).await?,
         };
         match sent {
             Ok(mut response) => {
                 if exchange.session.options().cold_start_header {
-                    let waited = HeaderValue::from_static(if exchange.record.waited { "true" } else { "false" });
-                    response.headers_mut().insert(COLD_START, waited);
+                    let was_held = HeaderValue::from_static(if exchange.record.waited { "true" } else { "false" });
+                    response.headers_mut().insert(COLD_START, was_held);
                 }
                 return Ok(response);
             }
-            Err(Diversion::Answered(response)) => return Ok(response),
-            Err(Diversion::Fallback) => return Box::pin(forward::to_fallback(exchange, &mut waiter)).await,
+            Err(Diversion::Answered(response)) => return Ok(*response),
+            Err(Diversion::Fallback) => {
+                return unless_evicted(&admitted, Box::pin(forward::to_fallback(exchange, &mut waiter))).await;
+            }
             Err(Diversion::OtherRoute(successor)) => {
                 drop(waiter);
                 exchange.pass_to(&successor);
@@ -86,6 +94,17 @@ async fn hold_and_send(
             }
         }
     }
+}
+
+/// The process may need the request's room for another route, or be about to end.
+fn unless_evicted<T>(
+    admitted: &wake::Ticket,
+    mut work: impl Future<Output = Result<T, Error>> + Unpin,
+) -> impl Future<Output = Result<T, Error>> {
+    poll_fn(move |cx| match work.poll_unpin(cx) {
+        Poll::Pending => admitted.poll_evicted(cx).map(|why| Err(Error::Evicted(why))),
+        done @ Poll::Ready(_) => done,
+    })
 }
 
 /// Replaces a stale copy in the background. It wakes the app for that, like any request.

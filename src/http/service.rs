@@ -24,6 +24,7 @@ impl Proxy {
         let settings = server::Settings {
             header_timeout: options.header_timeout,
             idle_timeout: options.idle_timeout,
+            stall_timeout: options.capacity.stall_timeout,
             memory: options.capacity.memory,
         };
         server::serve(accepted, tls, &settings, |client| service(Session::new(&self, client))).await;

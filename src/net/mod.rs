@@ -1,6 +1,7 @@
-//! Sockets, listeners, TLS and the memory budget. Nothing here parses a protocol above TLS.
+//! Sockets, listeners, TLS and the memory budget. Also what both sides of the proxy need of HTTP/2.
 
 pub mod digest;
+pub mod h2;
 pub mod head;
 pub mod io;
 pub mod listen;

@@ -40,6 +40,8 @@ pub struct Backend {
     namespace_length: usize,
     pub(super) state: ArcSwap<State>,
     vacancy: Arc<Vacancy>,
+    /// How many responses its pods have begun.
+    answers: Arc<AtomicU32>,
     /// Retries that may still be made, in fifths.
     retry_credit: AtomicU32,
 }
@@ -52,6 +54,7 @@ impl Backend {
             state: ArcSwap::default(),
             namespace_length: namespace.len(),
             vacancy: Arc::default(),
+            answers: Arc::default(),
             retry_credit: AtomicU32::new(MOST_RETRY_CREDIT),
         }
     }
@@ -67,6 +70,11 @@ impl Backend {
 
     pub fn service(&self) -> &str {
         &self.name[..self.name.len() - self.namespace_length - 1]
+    }
+
+    /// Whether a request that one pod has failed could go to another.
+    pub fn has_several_pods(&self) -> bool {
+        self.state.load().ready > 1
     }
 
     pub fn namespace(&self) -> &str {
@@ -141,14 +149,15 @@ impl Backend {
                     match old.departed.iter().filter_map(Weak::upgrade).find(|peer| pod_address(peer) == Some(address))
                     {
                         Some(returned) => returned.reinstate(now),
-                        None => Peer::new(Address::Pod(address), &self.vacancy, now),
+                        None => Peer::new(Address::Pod(address), &self.vacancy, &self.answers, now),
                     }
                 }
             }
         });
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
-        let service = endpoints.service.map(|address| Peer::new(Address::Service(address), &self.vacancy, now));
+        let service =
+            endpoints.service.map(|address| Peer::new(Address::Service(address), &self.vacancy, &self.answers, now));
         let is_gone =
             |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
         let known = old.departed.iter().filter_map(Weak::upgrade).chain(old.pods.iter().cloned());

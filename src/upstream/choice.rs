@@ -27,17 +27,27 @@ impl Backend {
         }
         let (peers, share) = state.peers(choice);
         let limit = choice.limit(share);
-        let usable = |peer: &&Arc<Peer>| !peer.is_suspect(now) && peer.in_flight() < limit;
-        let less_busy_of_two = match peers {
+        let has_room = |peer: &&Arc<Peer>| !peer.is_suspect(now) && peer.in_flight() < limit;
+        let usable = |peer: &&Arc<Peer>| has_room(peer) && !peer.health.is_left_out(now, peers.len());
+        let better_of_two = match peers {
             [] => return None,
             [only] => Some(only).filter(usable),
             _ => {
                 let first = fastrand::usize(..peers.len());
                 let second = (first + fastrand::usize(1..peers.len())) % peers.len();
-                [&peers[first], &peers[second]].into_iter().filter(usable).min_by_key(|peer| peer.in_flight())
+                let two = [&peers[first], &peers[second]].into_iter().filter(usable);
+                // The first is a random one, which is the choice if the second has just answered with an error.
+                two.reduce(|first, second| {
+                    let is_better = second.in_flight() < first.in_flight() && !second.health.answered_with_error();
+                    if is_better { second } else { first }
+                })
             }
         };
-        less_busy_of_two.or_else(|| peers.iter().filter(usable).min_by_key(|peer| peer.in_flight()))?.lease(limit)
+        let chosen = better_of_two.or_else(|| least_busy(peers.iter().filter(usable))).or_else(|| {
+            let are_all_left_out = peers.iter().all(|peer| peer.health.is_left_out(now, peers.len()));
+            least_busy(peers.iter().filter(has_room).filter(|_| are_all_left_out))
+        })?;
+        chosen.lease(limit).inspect(|_| chosen.health.note_chosen(now, peers.len()))
     }
 
     /// A place whether or not a pod is ready, for a fallback. `None` if the backend has no address.
@@ -60,20 +70,23 @@ impl Backend {
         let (peers, share) = state.peers(choice);
         let limit = choice.limit(share);
         // While some pod works, waiting for it beats dialling one that does not and losing the place in line.
-        let any_works = peers.iter().any(|peer| !peer.is_suspect(now));
+        let is_avoided = |peer: &Peer| peer.is_suspect(now) || peer.health.is_left_out(now, peers.len());
+        let any_works = peers.iter().any(|peer| !is_avoided(peer));
         let below_limit = peers.iter().filter(|peer| peer.in_flight() < limit);
         if below_limit.clone().next().is_none() {
             return Err(NoRoom::UntilChange);
         }
-        below_limit
-            .filter(|peer| {
-                !(any_works && peer.is_suspect(now))
-                    && peer.in_flight() < pace(now.since(peer.since())).saturating_mul(share)
-            })
-            .min_by_key(|peer| peer.in_flight())
-            .and_then(|peer| peer.lease(limit))
-            .ok_or(NoRoom::AtThisPace)
+        let may_take = |peer: &&Arc<Peer>| {
+            !(any_works && is_avoided(peer)) && peer.in_flight() < pace(now.since(peer.since())).saturating_mul(share)
+        };
+        let chosen = least_busy(below_limit.filter(may_take)).ok_or(NoRoom::AtThisPace)?;
+        chosen.lease(limit).inspect(|_| chosen.health.note_chosen(now, peers.len())).ok_or(NoRoom::AtThisPace)
     }
+}
+
+/// A pod that has just answered with an error is passed over half of the time, however idle that has left it.
+fn least_busy<'p>(peers: impl Iterator<Item = &'p Arc<Peer>>) -> Option<&'p Arc<Peer>> {
+    peers.min_by_key(|peer| (peer.health.answered_with_error() && fastrand::bool(), peer.in_flight()))
 }
 
 /// When it is worth looking for a place again.

@@ -4,28 +4,35 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 use super::peer::Address;
 use super::resolve::resolve;
 use super::{DialError, Egress};
 use crate::clock::or_never;
+use crate::net::io::{Socket, prepare_backend_socket};
+use crate::net::memory::Capacity;
 
 /// Returns the connection and the address that it leads to. `limit` is for each address; zero is no limit.
 pub(super) async fn connect(
     address: &Address,
     egress: &Egress,
+    capacity: &Capacity,
     chosen_by: Option<&str>,
     limit: Duration,
-) -> Result<(TcpStream, SocketAddr), DialError> {
+) -> Result<(Socket, SocketAddr), DialError> {
     // The check is on the address that is dialled, so no DNS answer can get round it.
     let attempt = async |address: SocketAddr| -> Result<_, DialError> {
         egress.check(address)?;
         if let Some(namespace) = chosen_by {
             egress.check_guard(namespace, address.ip())?;
         }
-        Ok((timeout(or_never(limit), TcpStream::connect(address)).await.map_err(io::Error::from)??, address))
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let is_fixed = prepare_backend_socket(&SockRef::from(&socket), capacity.memory)?;
+        let tcp = timeout(or_never(limit), socket.connect(address)).await.map_err(io::Error::from)??;
+        Ok((Socket::to_backend(tcp, capacity, is_fixed)?, address))
     };
     match address {
         Address::Pod(address) => attempt(*address).await,

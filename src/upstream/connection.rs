@@ -1,6 +1,7 @@
 //! One request's use of a connection to a backend, in either version of HTTP.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Response;
@@ -26,8 +27,12 @@ impl Connection {
         self.is_reused
     }
 
-    pub fn is_http2(&self) -> bool {
-        matches!(self.protocol, Protocol::Http2(_))
+    /// How much the backend can put into the kernel's buffer in answer to a request. HTTP/2 is always read at once.
+    pub fn receive_buffer_size(&self) -> usize {
+        match &self.protocol {
+            Protocol::Http1(connection) => connection.receive_buffer_size,
+            Protocol::Http2(_) => 0,
+        }
     }
 
     /// The address that was dialled.
@@ -48,16 +53,23 @@ impl Connection {
         now: Moment,
         header_timeout: Duration,
     ) -> Result<Response<ResponseBody>, Failure> {
-        let deadline = HeaderDeadline { timeout: header_timeout, began: now, upload: request.body.progress() };
-        match self.protocol {
-            Protocol::Http1(mut connection) => {
-                let response = connection.send(request, deadline).await?;
-                Ok(response.map(|body| ResponseBody::http1(body, connection, lease.take(), keeper)))
+        let deadline = HeaderDeadline { timeout: header_timeout, began: now, sent: request.body.sent_at() };
+        let peer = lease.as_ref().map(|lease| Arc::clone(&lease.peer));
+        let health = peer.as_ref().map(|peer| &peer.health);
+        health.inspect(|health| health.note_sent(now));
+        let result = match self.protocol {
+            Protocol::Http1(mut connection) => (connection.send(request, deadline).await)
+                .map(|response| response.map(|body| ResponseBody::http1(body, connection, lease.take(), keeper))),
+            Protocol::Http2(stream) => (Box::pin(stream.send(request.take(), deadline)).await)
+                .map(|(response, rest)| ResponseBody::http2(response, rest, lease.take())),
+        };
+        match (&result, health) {
+            (Ok(response), Some(health)) => health.note_answer(response.status().is_server_error()),
+            (Err(Failure::Broken(_) | Failure::Malformed(_) | Failure::TimedOut), Some(health)) => {
+                health.note_failure(Moment::now(), !self.is_reused);
             }
-            Protocol::Http2(stream) => {
-                let (response, rest) = Box::pin(stream.send(request.take(), deadline)).await?;
-                Ok(ResponseBody::http2(response, rest, lease.take()))
-            }
+            _ => {}
         }
+        result
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::connect::connect;
 use super::connection::Protocol;
 use super::transport::Security;
-use super::{Connection, DialError, Lease, Pinned, Pool, Transport, http1, http2};
+use super::{Connection, DialError, Lease, Pinned, Pool, PoolOptions, Transport, http1, http2};
 use crate::clock::Moment;
 use crate::net::io::{Socket, Stream};
 use crate::net::tls::Alpn;
@@ -63,8 +63,9 @@ impl Pool {
             _only_dialler =
                 Some(turn).filter(|_| transport.versions == Alpn::Http2 || !state.chose_http1.load(Relaxed));
         }
-        let (tcp, remote) = connect(&peer.address, &self.options.egress, transport.chosen_by, connect_timeout).await?;
-        let (socket, remote, memory) = (Socket::to_backend(tcp)?, remote.ip(), self.options.memory);
+        let PoolOptions { egress, capacity, .. } = &self.options;
+        let (socket, remote) = connect(&peer.address, egress, capacity, transport.chosen_by, connect_timeout).await?;
+        let (remote, memory) = (remote.ip(), capacity.memory);
         let protocol = match transport {
             Transport { tls: None, versions: Alpn::Http1, .. } => Protocol::Http1(
                 http1::Connection::start(Stream::plain(socket, memory), remote, Security::Plain, memory).await?,
@@ -84,7 +85,7 @@ impl Pool {
         lease: &Lease,
         transport: &Transport<'_>,
     ) -> Result<Protocol, DialError> {
-        let memory = self.options.memory;
+        let memory = self.options.capacity.memory;
         let (stream, is_http2) = match transport.tls {
             None => (Stream::plain(socket, memory), true),
             Some((name, custom)) => {

@@ -17,14 +17,14 @@ use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 
+use super::client_body::ClientBodyError;
 use super::driver::Driver;
-use super::request_body::ClientBodyError;
 use super::send::{HeaderDeadline, LazyTimer};
 use super::transport::Security;
 use super::{Failure, Outgoing, RequestBody};
 use crate::net::head::{MAX_HEAD_BYTES, PARSED_HEAD_FIELDS};
-use crate::net::io::{SharedSocket, Stream, WIDE_READ};
-use crate::net::memory::Memory;
+use crate::net::io::{SharedSocket, Stalled, Stream, WIDE_READ};
+use crate::net::memory::{Memory, cost};
 
 /// Dropping it closes the connection, unless its response is complete and its upload is not.
 #[derive(Debug)]
@@ -33,6 +33,8 @@ pub(super) struct Connection {
     driver: Driver,
     socket: Weak<SharedSocket>,
     pub(super) remote: IpAddr,
+    /// As it was when the connection was made.
+    pub(super) receive_buffer_size: usize,
     timer: LazyTimer,
     pub(super) security: Security,
     pub(super) idle_sweeps: u8,
@@ -45,7 +47,7 @@ impl Connection {
         security: Security,
         memory: Memory,
     ) -> io::Result<Box<Self>> {
-        let socket = Arc::downgrade(stream.socket());
+        let (socket, receive_buffer_size) = (Arc::downgrade(stream.socket()), stream.socket().receive_buffer_size());
         let (sender, connection) = Builder::new()
             // Go spells names this way, and some apps behind the add-on depend on it.
             .title_case_headers(true)
@@ -55,9 +57,18 @@ impl Connection {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        let memory = memory.charge(Memory::BACKEND + if security == Security::Plain { 0 } else { Memory::TLS });
+        let memory = memory.charge(cost::BACKEND + if security == Security::Plain { 0 } else { cost::TLS });
         let driver = Driver::new(connection.with_upgrades().map(|_| drop(memory)));
-        Ok(Box::new(Self { sender, driver, socket, remote, timer: LazyTimer::default(), security, idle_sweeps: 0 }))
+        Ok(Box::new(Self {
+            sender,
+            driver,
+            socket,
+            remote,
+            receive_buffer_size,
+            timer: LazyTimer::default(),
+            security,
+            idle_sweeps: 0,
+        }))
     }
 
     /// Catches up on what happened while no request was using it.
@@ -96,6 +107,12 @@ impl Connection {
         request: Outgoing<'_>,
         deadline: HeaderDeadline,
     ) -> Result<Response<Incoming>, Failure> {
+        if let Some(socket) = self.socket.upgrade() {
+            socket.begin_message();
+            if !request.body.is_absent() {
+                socket.set_write_timeout(request.body.send_timeout());
+            }
+        }
         let mut response = pin!(self.driver.quietly(|| self.sender.try_send_request(request.take())));
         let response = poll_fn(|cx| {
             if let Poll::Ready(result) = self.driver.poll(cx, |cx| response.as_mut().poll(cx)) {
@@ -126,18 +143,17 @@ pub(super) enum Standing {
 fn failure(mut error: TrySendError<Request<RequestBody>>) -> Failure {
     let unsent = error.take_message();
     let error = error.into_error();
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    // In TLS 1.3 a refusal of our certificate comes after the handshake.
-    if causes.any(|cause| {
-        cause
-            .downcast_ref::<io::Error>()
-            .is_some_and(|cause| cause.get_ref().is_some_and(<dyn Error + Send + Sync>::is::<rustls::Error>))
-    }) {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let mut inner = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
+    if let Some(stalled) = inner.clone().find_map(|cause| cause.downcast_ref::<Stalled>()) {
+        Failure::Stalled(*stalled)
+    } else if inner.any(<dyn Error + Send + Sync>::is::<rustls::Error>) {
+        // In TLS 1.3, a refusal of our certificate comes after the handshake.
         Failure::Tls(error.into())
     } else if let Some(request) = unsent {
         Failure::Unsent(Box::new(request))
-    } else if error.source().is_some_and(<dyn Error>::is::<ClientBodyError>) {
-        Failure::ClientBody
+    } else if let Some(cause) = error.source().and_then(<dyn Error>::downcast_ref::<ClientBodyError>) {
+        Failure::ClientBody(*cause)
     } else if error.is_parse() {
         Failure::Malformed(error.into())
     } else {

@@ -3,31 +3,31 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use h2::Reason;
 use h2::client::{Builder, SendRequest};
-use h2::{Reason, RecvStream, SendStream};
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri, Version};
-use http_body::{Body, Frame};
+use http_body::Body;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::send::{HeaderDeadline, LazyTimer};
 use super::transport::Security;
+use super::upload::Upload;
 use super::{DialError, Failure, RequestBody};
 use crate::net;
+use crate::net::h2::{Inbox, Inboxes, Reader, Side, Window};
 use crate::net::head::MAX_HEAD_BYTES;
-use crate::net::memory::Memory;
+use crate::net::memory::{Memory, cost};
 
 /// Streams on one connection, whatever the backend allows.
 const MAX_STREAMS: u32 = 1024;
-/// How much of a body is kept until the response comes, in case the backend refuses the stream.
-const REPLAYABLE_BYTES: usize = 16 * 1024;
 
 /// Counts as one open stream while it lives.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,8 @@ struct Slot(Arc<()>);
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     slots: Slot,
+    inboxes: Arc<Inboxes>,
+    memory: Memory,
     remote: IpAddr,
     pub(super) security: Security,
     pub(super) idle_sweeps: u8,
@@ -50,14 +52,13 @@ impl Connection {
         security: Security,
         memory: Memory,
     ) -> Result<Self, DialError> {
+        let mut window = Window::new(memory, Side::Backend);
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEAD_BYTES)
-            .max_send_buffer_size(memory.backend_window() as usize)
-            .initial_window_size(memory.backend_window())
-            // Room for every stream, so that one slow client never stalls the others.
-            .initial_connection_window_size(MAX_STREAMS * memory.backend_window())
-            .handshake(stream.without_read_limit())
+            .initial_window_size(window.current())
+            .initial_connection_window_size(window.for_connection(MAX_STREAMS))
+            .handshake(Reader::new(stream.without_read_limit(), Side::Backend))
             .await
             .map_err(dial_error)?;
         // The backend's settings come before its answer to a ping, so its stream limit is known from here on.
@@ -68,9 +69,19 @@ impl Connection {
                 pong = pings.ping(h2::Ping::opaque()) => pong.map_err(dial_error)?,
             };
         }
-        let memory = memory.charge(Memory::HTTP2 + if security == Security::Plain { 0 } else { Memory::TLS });
-        tokio::spawn(futures_util::FutureExt::map(connection, |_| drop(memory)));
-        Ok(Self { sender, slots: Slot::default(), remote, security, idle_sweeps: 0 })
+        let charge =
+            memory.charge(cost::CONNECTION + cost::HTTP2 + if security == Security::Plain { 0 } else { cost::TLS });
+        let inboxes = Inboxes::new(memory);
+        let attended = Arc::clone(&inboxes);
+        tokio::spawn(async move {
+            let _ = poll_fn(|cx| {
+                window.adjust(|size| connection.set_initial_window_size(size));
+                attended.attend(cx, |cx| pin!(&mut connection).poll(cx))
+            })
+            .await;
+            drop(charge);
+        });
+        Ok(Self { sender, slots: Slot::default(), inboxes, memory, remote, security, idle_sweeps: 0 })
     }
 
     /// False after a GOAWAY or an error.
@@ -92,6 +103,8 @@ impl Connection {
         (self.open_streams() < self.sender.current_max_send_streams().min(MAX_STREAMS as usize)).then(|| Stream {
             sender: self.sender.clone(),
             slot: self.slots.clone(),
+            inboxes: Arc::clone(&self.inboxes),
+            memory: self.memory,
             remote: self.remote,
             is_tls: self.security != Security::Plain,
         })
@@ -126,6 +139,8 @@ impl OpenStream {
 pub(super) struct Stream {
     sender: SendRequest<Bytes>,
     slot: Slot,
+    inboxes: Arc<Inboxes>,
+    memory: Memory,
     is_tls: bool,
     pub(super) remote: IpAddr,
 }
@@ -135,7 +150,7 @@ impl Stream {
         mut self,
         request: Request<RequestBody>,
         deadline: HeaderDeadline,
-    ) -> Result<(Response<RecvStream>, OpenStream), Failure> {
+    ) -> Result<(Response<Inbox>, OpenStream), Failure> {
         let (head, body) = request.into_parts();
         let converted = convert(&head, self.is_tls).map_err(|error| Failure::Malformed(error.into()))?;
         let (response, stream) = match self.sender.send_request(converted, body.is_end_stream()) {
@@ -152,14 +167,9 @@ impl Stream {
             }
             Err(error) => return Err(Failure::Broken(error.into())),
         };
-        let mut upload = Upload {
-            is_over: body.is_end_stream(),
-            body,
-            stream,
-            unsent: Bytes::new(),
-            copy: Some(Vec::new()),
-            copied: 0,
-        };
+        let mut upload = Upload::new(body, stream, self.memory);
+        // Once the response has begun, its inbox is counted instead.
+        let counted = self.memory.count_stream();
         let (mut response, mut timer) = (pin!(response), LazyTimer::default());
         let response = poll_fn(|cx| {
             if let Poll::Ready(Err(failure)) = upload.poll(cx) {
@@ -171,7 +181,8 @@ impl Stream {
             }
         })
         .await?;
-        match (response, upload.copy.take()) {
+        drop(counted);
+        match (response, upload.take_copy()) {
             (Ok(response), _) => {
                 let upload = (!upload.is_over).then(|| {
                     let slot = self.slot.clone();
@@ -180,7 +191,9 @@ impl Stream {
                         drop(slot);
                     }))
                 });
-                Ok((response, OpenStream { _slot: self.slot, upload }))
+                let (head, body) = response.into_parts();
+                let body = self.inboxes.open(body, &head.headers);
+                Ok((Response::from_parts(head, body), OpenStream { _slot: self.slot, upload }))
             }
             // A GOAWAY from the backend fails only the streams that it says it never began.
             (Err(error), Some(sent))
@@ -207,83 +220,4 @@ fn convert(head: &Parts, is_tls: bool) -> Result<Request<()>, http::Error> {
     *request.method_mut() = head.method.clone();
     *request.version_mut() = Version::HTTP_2;
     Ok(request)
-}
-
-/// Moves a request's body into its stream as fast as the backend's window allows.
-struct Upload {
-    body: RequestBody,
-    stream: SendStream<Bytes>,
-    unsent: Bytes,
-    is_over: bool,
-    /// All that was taken from the body, until that is too much or no longer needed.
-    copy: Option<Vec<Frame<Bytes>>>,
-    copied: usize,
-}
-
-impl Upload {
-    /// Fails only for the client's part. What goes wrong with the stream shows in its response.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        while !self.is_over {
-            if !self.unsent.is_empty() {
-                ready!(self.poll_send_data(cx));
-                continue;
-            }
-            let frame = match Pin::new(&mut self.body).poll_frame(cx) {
-                Poll::Ready(frame) => frame,
-                Poll::Pending => {
-                    let _ = ready!(self.stream.poll_reset(cx));
-                    break;
-                }
-            };
-            match frame.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => {
-                    self.copied += data.len().max(64);
-                    // A copy, since holding the chunk itself would stop the body's flow.
-                    self.keep(|| Frame::data(Bytes::copy_from_slice(&data)));
-                    self.unsent = data;
-                }
-                Some(Ok(Err(frame))) => {
-                    let trailers = frame.into_trailers().unwrap_or_default();
-                    self.keep(|| Frame::trailers(trailers.clone()));
-                    let _ = self.stream.send_trailers(trailers);
-                    break;
-                }
-                None => {
-                    let _ = self.stream.send_data(Bytes::new(), true);
-                    break;
-                }
-                Some(Err(_)) => {
-                    self.stream.send_reset(Reason::CANCEL);
-                    self.is_over = true;
-                    return Poll::Ready(Err(Failure::ClientBody));
-                }
-            }
-        }
-        self.is_over = true;
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_send_data(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.stream.reserve_capacity(self.unsent.len());
-        while self.stream.capacity() == 0 {
-            if !matches!(ready!(self.stream.poll_capacity(cx)), Some(Ok(_))) {
-                self.is_over = true;
-                return Poll::Ready(());
-            }
-        }
-        let piece = match self.stream.capacity() {
-            room if room < self.unsent.len() => self.unsent.split_to(room),
-            _ => std::mem::take(&mut self.unsent),
-        };
-        let is_last = self.unsent.is_empty() && self.body.is_end_stream();
-        self.is_over = self.stream.send_data(piece, is_last).is_err() || is_last;
-        Poll::Ready(())
-    }
-
-    fn keep(&mut self, frame: impl FnOnce() -> Frame<Bytes>) {
-        match &mut self.copy {
-            Some(copy) if self.copied <= REPLAYABLE_BYTES => copy.push(frame()),
-            _ => self.copy = None,
-        }
-    }
 }

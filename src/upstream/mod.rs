@@ -2,12 +2,14 @@
 
 mod backend;
 mod choice;
+mod client_body;
 mod connect;
 mod connection;
 mod dial;
 mod driver;
 mod egress;
 mod endpoints;
+mod health;
 mod http1;
 mod http2;
 mod idle_pool;
@@ -19,10 +21,12 @@ mod resolve;
 mod response_body;
 mod send;
 mod transport;
+mod upload;
 mod vacancy;
 
 pub use backend::Backend;
 pub use choice::{Choice, NoRoom, PACE_STEP};
+pub use client_body::{ClientBody, ClientBodyError};
 pub use connection::Connection;
 pub use egress::{Egress, Guarded, Prohibited};
 pub use endpoints::{AppProtocol, Endpoints, Fault, ServiceAddress};

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::ServiceAddress;
+use super::health::Health;
 use super::idle_pool::IdlePool;
 use super::vacancy::Vacancy;
 use crate::clock::Moment;
@@ -25,6 +26,7 @@ pub(super) enum Address {
 pub(super) struct Peer {
     pub(super) address: Address,
     vacancy: Arc<Vacancy>,
+    pub(super) health: Health,
     in_flight: AtomicU32,
     /// When it appeared, or last failed a dial.
     since: AtomicU64,
@@ -36,10 +38,11 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(address: Address, vacancy: &Arc<Vacancy>, now: Moment) -> Arc<Self> {
+    pub(super) fn new(address: Address, vacancy: &Arc<Vacancy>, answers: &Arc<AtomicU32>, now: Moment) -> Arc<Self> {
         Arc::new(Self {
             address,
             vacancy: Arc::clone(vacancy),
+            health: Health::new(answers),
             in_flight: AtomicU32::new(0),
             since: AtomicU64::new(now.0),
             is_failing: AtomicBool::new(false),
@@ -82,6 +85,7 @@ impl Peer {
     pub(super) fn reinstate(self: Arc<Self>, now: Moment) -> Arc<Self> {
         self.since.store(now.0, Relaxed);
         self.note_connected();
+        self.health.reset();
         self.is_retired.store(false, SeqCst);
         self
     }

@@ -12,7 +12,7 @@ use super::idle_pool::{Connections, IdlePool};
 use super::peer::Peer;
 use super::transport::Security;
 use super::{Egress, http1, http2};
-use crate::net::memory::Memory;
+use crate::net::memory::{Capacity, Level};
 use crate::net::tls::Connector;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub struct PoolOptions {
     pub max_idle: usize,
     /// For the process; zero is no limit.
     pub max_idle_per_peer: usize,
-    pub memory: Memory,
+    pub capacity: Capacity,
     pub tls: Connector,
     pub egress: Arc<Egress>,
 }
@@ -131,7 +131,7 @@ impl Pool {
     /// Closes what has been idle too long, and says whether nothing is left.
     fn sweep(&self) -> bool {
         let is_crowded =
-            self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.memory.reserve_spare(0).is_none();
+            self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.capacity.memory.is_above(Level::Spare);
         let is_fresh = |sweeps: &mut u8, is_large: bool| {
             *sweeps += 1;
             *sweeps <= if is_crowded || is_large { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }

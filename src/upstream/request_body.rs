@@ -9,49 +9,43 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
-use parking_lot::Mutex;
 
+use super::client_body::{ClientBody, ClientBodyError};
 use crate::clock::Moment;
-use crate::net::io::Flow;
+use crate::net::io::{Flow, StallTimer};
 use crate::net::listen::OpenRequest;
-use crate::net::memory::Reservation;
 
-/// How far a backend's connection has got with a body.
-#[derive(Debug, Default)]
-pub(super) struct Progress {
-    /// When it was handed the last of the body.
-    pub(super) finished: OnceLock<Moment>,
-    /// When it was handed the latest piece. `None` while the client is waited for.
-    pub(super) handed: Mutex<Option<Moment>>,
-    /// How long it may take to ask for the next piece. Zero is no limit.
-    pub(super) timeout: Duration,
-}
-
-/// The client's body broke off, or was not valid.
-#[derive(Debug, thiserror::Error)]
-#[error("the request's body broke off")]
-pub struct ClientBodyError;
+/// When the last of a body was handed to a backend's connection.
+pub(super) type SentAt = Arc<OnceLock<Moment>>;
 
 #[derive(Debug, Default)]
 pub struct RequestBody(Option<Box<Streaming>>);
 
 #[derive(Debug)]
 struct Streaming {
-    source: Incoming,
+    source: ClientBody,
     /// Removes the trailers that a client may not set.
     screen: fn(&mut HeaderMap),
     /// Taken from the source and not yet sent.
     ahead: VecDeque<Frame<Bytes>>,
-    source_end: Option<Result<(), ()>>,
+    source_end: Option<Result<(), ClientBodyError>>,
     flow: Flow,
-    progress: Arc<Progress>,
+    sent: SentAt,
     request: OpenRequest,
-    memory: Option<Reservation>,
+    /// How long the client may send nothing of a body whose length it has stated. Zero is no limit.
+    stall_timeout: Duration,
+    stall: StallTimer,
+    /// How long the backend may take nothing. Zero is no limit.
+    send_timeout: Duration,
 }
 
 impl RequestBody {
-    pub fn new(source: Incoming, screen: fn(&mut HeaderMap), request: impl FnOnce() -> OpenRequest) -> Self {
+    pub fn new(
+        source: ClientBody,
+        screen: fn(&mut HeaderMap),
+        stall_timeout: Duration,
+        request: impl FnOnce() -> OpenRequest,
+    ) -> Self {
         Self((!source.is_end_stream()).then(|| {
             Box::new(Streaming {
                 source,
@@ -59,9 +53,11 @@ impl RequestBody {
                 ahead: VecDeque::new(),
                 source_end: None,
                 flow: Flow::default(),
-                progress: Arc::default(),
+                sent: SentAt::default(),
                 request: request(),
-                memory: None,
+                stall_timeout,
+                stall: StallTimer::default(),
+                send_timeout: stall_timeout,
             })
         }))
     }
@@ -71,21 +67,29 @@ impl RequestBody {
         self.0.is_none()
     }
 
-    pub fn keep_until_sent(&mut self, memory: Reservation) {
-        if let Some(body) = &mut self.0 {
-            body.memory = Some(memory);
-        }
+    /// Whether what had arrived of it was thrown away for want of memory.
+    pub fn was_discarded(&self) -> bool {
+        self.0.as_ref().is_some_and(|body| matches!(&body.source, ClientBody::Http2(inbox) if inbox.was_discarded()))
     }
 
     /// Limits how long the backend may take none of the body. Zero is no limit.
     pub fn set_send_timeout(&mut self, timeout: Duration) {
         if let Some(body) = &mut self.0 {
-            body.progress = Arc::new(Progress { timeout, ..Progress::default() });
+            body.send_timeout = timeout;
         }
     }
 
-    pub(super) fn progress(&self) -> Option<Arc<Progress>> {
-        self.0.as_ref().map(|body| Arc::clone(&body.progress))
+    pub(super) fn send_timeout(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::ZERO, |body| body.send_timeout)
+    }
+
+    pub(super) fn sent_at(&self) -> Option<SentAt> {
+        self.0.as_ref().map(|body| Arc::clone(&body.sent))
+    }
+
+    /// Ready once the chunks that were taken have been written.
+    pub(super) fn poll_written(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.as_ref().map_or(Poll::Ready(()), |body| body.flow.poll_ready(cx))
     }
 
     /// Takes in one more piece before there is anywhere to send it. Gives its size, or `None` at the end.
@@ -104,7 +108,7 @@ impl RequestBody {
     /// Returns what a backend was sent and refused.
     pub(super) fn put_back(&mut self, frames: Vec<Frame<Bytes>>) {
         if let Some(body) = &mut self.0 {
-            body.progress = Arc::new(Progress { timeout: body.progress.timeout, ..Progress::default() });
+            body.sent = SentAt::default();
             frames.into_iter().rev().for_each(|frame| body.ahead.push_front(frame));
         }
     }
@@ -123,12 +127,12 @@ impl Streaming {
                     }
                     return Poll::Ready(Some(Ok(frame)));
                 }
-                Some(Err(_)) => self.source_end = Some(Err(())),
+                Some(Err(error)) => self.source_end = Some(Err(error)),
                 None => self.source_end = Some(Ok(())),
             }
         }
         // An error stays, so that a body cut short never reads as one that ended.
-        Poll::Ready((self.source_end == Some(Err(()))).then_some(Err(ClientBodyError)))
+        Poll::Ready(self.source_end.and_then(Result::err).map(Err))
     }
 
     fn is_over(&self) -> bool {
@@ -150,13 +154,17 @@ impl Body for RequestBody {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None => body.poll_source(cx),
         };
-        if !body.progress.timeout.is_zero() {
-            *body.progress.handed.lock() = polled.is_ready().then(Moment::now);
+        // A body of unknown length may be a stream that has nothing to say for now.
+        if polled.is_ready() {
+            body.stall.note_progress();
+        } else if body.source.size_hint().lower() > 0 {
+            ready!(body.stall.poll(cx, body.stall_timeout, None));
+            body.source_end = Some(Err(ClientBodyError::Broken));
+            return Poll::Ready(Some(Err(ClientBodyError::Broken)));
         }
         let frame = ready!(polled).transpose()?;
         if body.is_over() {
-            body.progress.finished.get_or_init(Moment::now);
-            body.memory = None;
+            body.sent.get_or_init(Moment::now);
             return Poll::Ready(frame.map(Ok));
         }
         Poll::Ready(frame.map(|frame| Ok(frame.map_data(|data| body.flow.lend(data)))))
@@ -175,7 +183,7 @@ impl Body for RequestBody {
 
 impl Drop for Streaming {
     fn drop(&mut self) {
-        self.progress.finished.get_or_init(Moment::now);
+        self.sent.get_or_init(Moment::now);
         if self.source_end != Some(Ok(())) {
             self.request.leave_body_unread();
         }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h2::RecvStream;
 use http::Response;
-use http::header::CONTENT_LENGTH;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::http2::OpenStream;
 use super::{Lease, Pinned, Pool, http1};
 use crate::net::BoxError;
+use crate::net::h2::Inbox;
 
 /// Who gets an HTTP/1 connection once its response has ended.
 #[derive(Debug)]
@@ -32,7 +31,7 @@ pub struct ResponseBody {
 #[derive(Debug)]
 enum Source {
     Http1 { body: Incoming, connection: Option<Box<http1::Connection>>, keeper: Keeper },
-    Http2 { stream: RecvStream, remaining: Option<u64>, open: OpenStream },
+    Http2 { body: Inbox, open: OpenStream },
 }
 
 impl ResponseBody {
@@ -45,9 +44,8 @@ impl ResponseBody {
         Self { source: Source::Http1 { body, connection: Some(connection), keeper }, lease }
     }
 
-    pub(super) fn http2(response: Response<RecvStream>, open: OpenStream, lease: Option<Lease>) -> Response<Self> {
-        let remaining = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        response.map(|stream| Self { source: Source::Http2 { stream, remaining, open }, lease })
+    pub(super) fn http2(response: Response<Inbox>, open: OpenStream, lease: Option<Lease>) -> Response<Self> {
+        response.map(|body| Self { source: Source::Http2 { body, open }, lease })
     }
 
     /// For a 101: the connection is no longer HTTP, and the tunnel keeps the place on the pod.
@@ -78,17 +76,7 @@ impl Body for ResponseBody {
                 ready!(connection.poll_frame(body, cx)).transpose()?
             }
             Source::Http1 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
-            Source::Http2 { stream, remaining, .. } => {
-                match ready!(stream.poll_data(cx)).transpose().map_err(opaque)? {
-                    Some(data) => {
-                        // Fails only on a stream that has ended.
-                        let _ = stream.flow_control().release_capacity(data.len());
-                        *remaining = remaining.map(|remaining| remaining.saturating_sub(data.len() as u64));
-                        Some(Frame::data(data))
-                    }
-                    None => ready!(stream.poll_trailers(cx)).map_err(opaque)?.map(Frame::trailers),
-                }
-            }
+            Source::Http2 { body, .. } => ready!(Pin::new(body).poll_frame(cx)).transpose()?,
         };
         if frame.as_ref().is_none_or(Frame::is_trailers) || self.is_end_stream() {
             self.release();
@@ -99,23 +87,16 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Source::Http1 { body, .. } => body.is_end_stream(),
-            Source::Http2 { stream, .. } => stream.is_end_stream(),
+            Source::Http2 { body, .. } => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Http1 { body, .. } => body.size_hint(),
-            Source::Http2 { stream, .. } if stream.is_end_stream() => SizeHint::with_exact(0),
-            Source::Http2 { remaining, .. } => remaining.map_or_else(SizeHint::new, SizeHint::with_exact),
+            Source::Http2 { body, .. } => body.size_hint(),
         }
     }
-}
-
-/// hyper would pass on the backend's own reset code, and `NO_ERROR` would make a cut body look whole.
-#[expect(clippy::needless_pass_by_value, reason = "the shape that map_err takes")]
-fn opaque(error: h2::Error) -> BoxError {
-    error.to_string().into()
 }
 
 impl Drop for ResponseBody {

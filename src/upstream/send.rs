@@ -1,7 +1,6 @@
 //! What sending a request involves in either version of HTTP: the request, its deadline, and how it can fail.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,9 +8,11 @@ use http::request::Parts;
 use http::{Request, Version};
 use tokio::time::{Sleep, sleep_until};
 
-use super::request_body::{Progress, RequestBody};
+use super::ClientBodyError;
+use super::request_body::{RequestBody, SentAt};
 use crate::clock::Moment;
 use crate::net::BoxError;
+use crate::net::io::Stalled;
 
 /// A request stays in place until it is sent, because each future that it was moved through would keep two copies.
 pub struct Outgoing<'r> {
@@ -42,8 +43,9 @@ pub enum Failure {
     Tls(BoxError),
     /// What came back is not a response.
     Malformed(BoxError),
-    /// The client's body broke off.
-    ClientBody,
+    ClientBody(ClientBodyError),
+    /// The backend stopped taking the body.
+    Stalled(Stalled),
     TimedOut,
 }
 
@@ -52,7 +54,7 @@ pub(super) struct HeaderDeadline {
     pub(super) timeout: Duration,
     pub(super) began: Moment,
     /// `None` for a request without a body.
-    pub(super) upload: Option<Arc<Progress>>,
+    pub(super) sent: Option<SentAt>,
 }
 
 /// A connection keeps one timer for all its requests. It may ring early, and is only then moved to the deadline.
@@ -61,24 +63,17 @@ pub(super) struct LazyTimer(Option<(Moment, Pin<Box<Sleep>>)>);
 
 impl HeaderDeadline {
     pub(super) fn is_still_sending(&self) -> bool {
-        self.upload.as_ref().is_some_and(|upload| upload.finished.get().is_none())
-    }
-
-    /// While the body is still being sent, the deadline keeps moving, unless the backend has stopped taking it.
-    fn deadline(&self) -> Option<Moment> {
-        let after = |start: Moment, timeout: Duration| (!timeout.is_zero()).then(|| start.max(self.began) + timeout);
-        let Some(upload) = &self.upload else { return after(self.began, self.timeout) };
-        if let Some(finished) = upload.finished.get() {
-            return after(*finished, self.timeout);
-        }
-        let now = Moment::now();
-        let stalled = after(upload.handed.lock().unwrap_or(now), upload.timeout);
-        stalled.into_iter().chain(after(now, self.timeout)).min()
+        self.sent.as_ref().is_some_and(|sent| sent.get().is_none())
     }
 
     pub(super) fn poll_passed(&self, timer: &mut LazyTimer, cx: &mut Context<'_>) -> Poll<()> {
+        if self.timeout.is_zero() {
+            return Poll::Pending;
+        }
         loop {
-            let Some(deadline) = self.deadline() else { return Poll::Pending };
+            // While the body is still being sent, the deadline keeps moving.
+            let sent = self.sent.as_ref().map_or(self.began, |sent| sent.get().copied().unwrap_or_else(Moment::now));
+            let deadline = sent.max(self.began) + self.timeout;
             let (rings_at, sleep) =
                 timer.0.get_or_insert_with(|| (deadline, Box::pin(sleep_until(deadline.instant()))));
             if *rings_at <= deadline {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::admission::{Pass, Place};
 use super::line::Turn;
-use super::room::{Place, WaitingRoom};
 use super::{App, Held, RouteCounts, Wake, WakeCause, WakeOutcome};
 use crate::clock::Moment;
 use crate::net::BoxError;
@@ -118,10 +118,10 @@ impl<'a> Hold<'a> {
     }
 
     /// Decides whether the caller may go on waiting, and returns when to ask again.
-    pub fn review(&mut self, room: &WaitingRoom, now: Moment, span: Option<&RequestSpan>) -> Result<Moment, Refusal> {
+    pub fn review(&mut self, pass: &Pass, now: Moment, span: Option<&RequestSpan>) -> Result<Moment, Refusal> {
         let Terms { readiness_timeout, deadline, .. } = self.terms;
         let wake = self.waiting.get_or_insert_default().wake.clone();
-        self.take_place(room, wake.is_some())?;
+        self.take_place(pass, wake.is_some())?;
         let fault_due = self.check_fault(now)?;
         let waiting = self.waiting.get_or_insert_default();
         waiting.cold_start.take_if(|cold| wake.as_ref().is_none_or(|wake| !Arc::ptr_eq(wake, &cold.wake)));
@@ -211,12 +211,12 @@ impl<'a> Hold<'a> {
     }
 
     /// Counts the caller as held, unless its route or the process is full. A caller that is held already stays.
-    fn take_place(&mut self, room: &WaitingRoom, is_asleep: bool) -> Result<(), Refusal> {
+    fn take_place(&mut self, pass: &Pass, is_asleep: bool) -> Result<(), Refusal> {
         let (counts, terms, waiting) = (self.counts, &self.terms, self.waiting.get_or_insert_default());
         if waiting.place.is_none() {
             let limit = if is_asleep { terms.max_held.min(terms.max_held_asleep) } else { terms.max_held };
-            let place = room.enter(counts, terms.memory).ok_or(Refusal::ProcessFull);
-            let place = place.and_then(|place| Ok((counts.hold(limit).ok_or(Refusal::RouteFull)?, place)));
+            let held = counts.hold(limit).ok_or(Refusal::RouteFull);
+            let place = held.and_then(|held| Ok((held, pass.hold(terms.memory).ok_or(Refusal::ProcessFull)?)));
             waiting.place = Some(place.inspect_err(|_| counts.observe_rejection())?);
         }
         Ok(())

@@ -1,19 +1,23 @@
 //! The core of wakegate: count demand, hold the caller, and wake the app. Nothing here knows a protocol.
 //!
 //! An [`App`] is what routes lead to. It owns the record of its wakes and the line of callers that wait for it.
-//! Each route has [`RouteCounts`] of its own, which the scaler reports to KEDA. A [`Hold`] is one caller's wait.
+//! Each route has [`RouteCounts`] of its own, which the scaler reports to KEDA. A [`Hold`] is one caller's wait, and
+//! [`Admission`] decides who may wait or be forwarded when the process is full.
 
+mod admission;
 mod app;
 mod apps;
 mod counts;
 mod demand;
 mod hold;
 mod line;
-mod room;
+mod shares;
+mod ticket;
 
+pub use admission::{Admission, Pass};
 pub use app::App;
 pub use apps::Apps;
 pub use counts::*;
 pub use demand::{Wake, WakeCause};
 pub use hold::{DIAL_FOR, Hold, Refusal, Terms};
-pub use room::WaitingRoom;
+pub use ticket::{Eviction, Ticket};

@@ -142,21 +142,15 @@ fn by_default_listeners_take_both_families_on_the_add_ons_ports() {
 }
 
 #[tokio::test]
-async fn the_open_file_limit_is_raised_and_memory_sizes_the_limits() {
+async fn the_open_file_limit_is_raised_and_sizes_the_limits() {
     let manifests = Manifests::new([]);
     let mut command = Command::new("/bin/sh");
     command.env_clear().env("WAKEGATE_MANIFESTS", manifests.path());
     command.args(["-c", "ulimit -Sn 100 && ulimit -Hn 900 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_wakegate")]);
     command.args(["interceptor", "--bind-address=127.0.0.1", "--proxy-port=0", "--admin-port=0", "--metrics-port=0"]);
     let line = crate::support::Process::spawn("wakegate", command).wait_log(&["starting"]).await;
-    assert!(line.contains("open_files=900"), "{line}");
+    assert!(line.contains("open_files=900") && line.contains("max_held_requests=444"), "{line}");
 
-    let held = async |memory| {
-        in_force(Wakegate::interceptor().env("WAKEGATE_MEMORY_LIMIT", memory)).await["max_held_requests"]
-            .as_u64()
-            .unwrap()
-    };
-    assert!(held("32Mi").await < held("64Mi").await);
     assert_eq!(in_force(Wakegate::interceptor().arg("--max-held-requests=7")).await["max_held_requests"], 7);
 }
 

@@ -210,8 +210,8 @@ async fn the_read_and_send_timeouts_end_a_backend_that_has_stopped() {
         while client.write_all(&piece).await.is_ok() {}
     };
     soon("the timeouts", async { tokio::join!(silent_head, silent_body, stalled_upload) }).await;
-    eventually("two 504s", async || {
-        gate.metrics().await.count("interceptor_request_count_total", &[("code", "504")]) == 2
+    eventually("three 504s", async || {
+        gate.metrics().await.count("interceptor_request_count_total", &[("code", "504")]) == 3
     })
     .await;
 }

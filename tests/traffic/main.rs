@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bad_pods;
 mod cold_start;
 mod counts;
 mod cut_bodies;
@@ -17,9 +18,11 @@ mod matching;
 mod memory;
 mod oddities;
 mod outside_clients;
+mod pressure;
 mod protocols;
 mod rig;
 mod shop;
+mod stalls;
 mod static_replies;
 mod trust;
 mod upgrades;

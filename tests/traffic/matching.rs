@@ -154,6 +154,7 @@ async fn ties_go_to_the_oldest_then_the_greater_namespace_then_the_greater_name(
         let created = format!("{year}-01-01T00:00:00Z");
         named(name, json!({"hosts": ["a.test"]}))
             .with(json!({"metadata": {"namespace": namespace, "creationTimestamp": created}}))
+            .annotated("wakegate.dev/share-hosts-with", "*")
     };
     let ranked = [rival("a", "one", 2020), rival("b", "two", 2021), rival("d", "one", 2021), rival("c", "one", 2021)];
     let shop = Shop::with_objects(ranked.clone()).await;

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use http::header::USER_AGENT;
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Uri, Version};
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 
 use crate::http::headers::{Survey, strip_forwarding};
 use crate::http::origin::Origin;
 use crate::http::proxy::Session;
 use crate::routing::normalize_host;
-use crate::upstream::{Pinned, RequestBody};
+use crate::upstream::{ClientBody, Pinned, RequestBody};
 
 const NO_HOST: HeaderValue = HeaderValue::from_static("");
 
@@ -32,10 +31,11 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    pub(super) fn new(request: Request<Incoming>, session: &Session) -> Self {
+    pub(super) fn new(request: Request<ClientBody>, session: &Session) -> Self {
         let (head, body) = request.into_parts();
         // No proxy in front writes these as trailers, so there they can only be forged.
-        let body = RequestBody::new(body, strip_forwarding, || session.client.open_request());
+        let stall_timeout = session.options().capacity.stall_timeout;
+        let body = RequestBody::new(body, strip_forwarding, stall_timeout, || session.client.open_request());
         let survey = Survey::of(&head.headers);
         let pinned = match (survey.has_connection_login, head.version) {
             // One HTTP/2 connection may carry many users, so the backend connection serves this request alone.

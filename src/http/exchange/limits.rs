@@ -5,15 +5,18 @@ use std::time::Duration;
 use crate::http::Defaults;
 use crate::net::memory::Reservation;
 use crate::routing::Timeouts;
+use crate::wake::Pass;
 
 /// On a route with a fallback, a wait that has no timeout of its own lasts this long.
 const FALLBACK_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Limits {
     pub timeouts: Defaults,
-    /// The longest pause in the response's body. Zero is no limit.
-    pub read_timeout: Duration,
+    /// The route's own limit on a pause in the response's body. Zero is no limit.
+    pub read_timeout: Option<Duration>,
     pub memory: Reserved,
+    /// Set once the request is to be held or forwarded.
+    pub pass: Option<Pass>,
 }
 
 #[derive(Default)]
@@ -25,7 +28,7 @@ pub struct Reserved {
 
 impl Limits {
     pub(super) fn new(timeouts: Defaults) -> Self {
-        Self { timeouts, read_timeout: Duration::ZERO, memory: Reserved::default() }
+        Self { timeouts, read_timeout: None, pass: None, memory: Reserved::default() }
     }
 
     /// Replaces the defaults with the timeouts that the route sets.
@@ -34,7 +37,7 @@ impl Limits {
         timeouts.request = route.request.unwrap_or(timeouts.request);
         timeouts.readiness = route.readiness.unwrap_or(timeouts.readiness);
         timeouts.response_header = route.response_header.unwrap_or(timeouts.response_header);
-        self.read_timeout = route.read.unwrap_or_default();
+        self.read_timeout = route.read;
     }
 
     pub(super) fn expect_fallback(&mut self) {

@@ -10,7 +10,6 @@ mod record;
 use std::sync::Arc;
 
 use http::Request;
-use hyper::body::Incoming;
 
 pub(super) use self::inbound::Inbound;
 use self::limits::Limits;
@@ -19,6 +18,7 @@ use self::record::Record;
 use super::proxy::Session;
 use crate::clock::Moment;
 use crate::routing::Route;
+use crate::upstream::ClientBody;
 
 pub(super) struct Exchange {
     pub(super) request: Inbound,
@@ -28,7 +28,7 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn begin(session: &Arc<Session>, request: Request<Incoming>) -> Box<Self> {
+    pub(super) fn begin(session: &Arc<Session>, request: Request<ClientBody>) -> Box<Self> {
         let span = session.options().tracer.as_ref().map(|tracer| tracer.start(&request));
         let request = Inbound::new(request, session);
         let mut exchange = Self::internal(session, request);
@@ -45,7 +45,7 @@ impl Exchange {
     pub(super) fn belong_to(&mut self, route: &Route) {
         if let Some(timeouts) = &route.timeouts {
             self.limits.apply(timeouts);
-            self.request.body.set_send_timeout(timeouts.send.unwrap_or_default());
+            timeouts.send.inspect(|timeout| self.request.body.set_send_timeout(*timeout));
         }
         self.pass_to(route);
     }

@@ -1,7 +1,7 @@
 //! Replies that a route gives in place of its app, and the reply to a request that has no route.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Response};
 use percent_encoding::percent_decode_str;
 
@@ -11,6 +11,7 @@ use crate::http::body::Body;
 use crate::http::cause::Cause;
 use crate::http::error::Error;
 use crate::http::exchange::Exchange;
+use crate::http::headers::{Survey, strip_hop_by_hop};
 use crate::http::reply::stand_in;
 use crate::routing::{ReplyBody, StaticReply};
 
@@ -43,10 +44,9 @@ pub fn configured(exchange: &mut Exchange, reply: &StaticReply, cause: Cause) ->
     *response.status_mut() = reply.status;
     *response.headers_mut() = reply.headers.clone();
     let headers = response.headers_mut();
-    // Framing is not the route's to set.
-    for name in [CONTENT_LENGTH, TRANSFER_ENCODING, CONNECTION] {
-        headers.remove(name);
-    }
+    // The framing and the connection are not the route's to set.
+    headers.remove(CONTENT_LENGTH);
+    strip_hop_by_hop(headers, &Survey::of(headers));
     if let Some(content_type) = content_type.filter(|_| !headers.contains_key(CONTENT_TYPE)) {
         let charset = if content_type.starts_with("text/") { "; charset=utf-8" } else { "" };
         headers.extend(HeaderValue::try_from([content_type, charset].concat()).map(|value| (CONTENT_TYPE, value)));

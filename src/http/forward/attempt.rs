@@ -13,11 +13,15 @@ use crate::http::error::Error;
 use crate::http::exchange::Exchange;
 use crate::http::hold::Waiter;
 use crate::net::BoxError;
+use crate::net::io::promised_receive_buffer;
+use crate::net::memory::cost;
 use crate::net::tls::Alpn;
-use crate::upstream::{Backend, Connection, DialError, Failure, Keeper, Lease, Outgoing, Transport};
+use crate::upstream::{Backend, ClientBodyError, Connection, DialError, Failure, Keeper, Lease, Outgoing, Transport};
 
 /// How often a request that has already waited asks again for the memory to be forwarded.
 const MEMORY_RECHECK: Duration = Duration::from_millis(20);
+/// A request that crashes every pod that it meets must not be sent to them all.
+const MAX_REPLAYS: u32 = 3;
 
 pub(super) enum Attempt {
     Response(Response<Body>),
@@ -30,8 +34,9 @@ pub(super) enum Attempt {
 /// What one attempt leaves to the next.
 #[derive(Default)]
 pub(super) struct Tries {
-    /// A reused connection has failed the request, so it takes a new one. That bounds replays at one.
+    /// A connection has failed the request, so it takes a new one.
     needs_new_connection: bool,
+    replays: u32,
     /// How many responses it has got.
     pub(super) responses: u32,
     /// The head that was sent, if it may have to be sent again.
@@ -46,15 +51,27 @@ pub(super) async fn attempt(
     tries: &mut Tries,
 ) -> Result<Attempt, Error> {
     let transport = transport::choose(exchange, waiter.route, backend)?;
-    let (memory, has_body) = (exchange.session.options().capacity.memory, exchange.request.has_body);
-    while exchange.limits.memory.forwarding.is_none() {
-        exchange.limits.memory.forwarding =
-            memory.reserve(memory.exchange(transport.versions != Alpn::Http1, has_body));
-        match exchange.limits.memory.forwarding {
-            Some(_) => {}
-            None if waiter.hold.has_waited() => Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await,
-            None => return Err(Error::Overloaded("memory")),
+    let memory = exchange.session.options().capacity.memory;
+    // Until the response's head shows what is coming, the backend could fill the connection's whole buffer.
+    let is_http2 = transport.versions == Alpn::Http2;
+    let mut promise = memory.charge_kernel(0);
+    if exchange.limits.memory.forwarding.is_none() {
+        // The pool charges for a connection, and an HTTP/2 stream's inbox for what it holds.
+        let (own, promised) = if is_http2 { (0, 0) } else { (cost::BACKEND, promised_receive_buffer(memory)) };
+        let chunks = if is_http2 { cost::STREAM } else { cost::CHUNKS };
+        while !exchange
+            .limits
+            .pass
+            .as_ref()
+            .is_some_and(|pass| pass.may_forward(own + chunks + promised, &waiter.route.counts))
+        {
+            if !waiter.hold.has_waited() {
+                return Err(Error::Overloaded("memory"));
+            }
+            Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await;
         }
+        exchange.limits.memory.forwarding = Some(memory.charge(chunks));
+        promise.resize(promised);
     }
     let reused = if tries.needs_new_connection { None } else { reuse(exchange, &mut lease, &transport)? };
     let connection = match reused {
@@ -71,14 +88,11 @@ pub(super) async fn attempt(
         }
     };
     waiter.hold.release();
-    if transport.versions == Alpn::Either && !connection.is_http2() {
-        exchange.limits.memory.forwarding = Some(memory.charge(memory.exchange(false, has_body)));
-    }
+    promise.resize(connection.receive_buffer_size());
 
     let Exchange { request, limits, record, session } = exchange;
     let (was_reused, policy) = (connection.is_reused(), waiter.route.policy.as_ref());
-    let may_repeat = request.is_replayable() && (was_reused || policy.is_some_and(|policy| policy.retry.is_some()));
-    tries.spare = may_repeat.then(|| SpareHead::of(&request.head, request.survey.bytes));
+    tries.spare = request.is_replayable().then(|| SpareHead::of(&request.head, request.survey.bytes));
     // A request that has come this far without a pause needs no second look at the clock.
     let is_prompt = was_reused && !waiter.hold.has_waited() && tries.responses == 0 && policy.is_none();
     let now = if is_prompt { record.began } else { Moment::now() };
@@ -106,15 +120,19 @@ pub(super) async fn attempt(
             })
         }
         Err(Failure::Broken(error)) => {
-            let spare = tries.spare.take().filter(|_| was_reused && !tries.needs_new_connection);
+            // The connection may only have been stale, or this may be one bad pod among good ones.
+            let is_worth_repeating = was_reused || backend.has_several_pods();
+            let spare = tries.spare.take().filter(|_| is_worth_repeating && tries.replays < MAX_REPLAYS);
             spare.ok_or(Error::Broken(error))?.restore(&mut request.head);
-            tries.needs_new_connection = true;
+            (tries.needs_new_connection, tries.replays) = (true, tries.replays + 1);
             waiter.hold.note_acceptance();
             Ok(Attempt::Again)
         }
         Err(Failure::Tls(error)) => Err(Error::Tls(error)),
         Err(Failure::Malformed(error)) => Err(Error::BadResponse(error)),
-        Err(Failure::ClientBody) => Err(Error::ClientBody),
+        Err(Failure::ClientBody(ClientBodyError::Broken)) => Err(Error::ClientBody),
+        Err(Failure::ClientBody(ClientBodyError::Discarded)) => Err(Error::Overloaded("memory")),
+        Err(Failure::Stalled(stalled)) => Err(Error::Stalled(stalled)),
         Err(Failure::TimedOut) => Err(Error::HeaderTimeout),
     }
 }

@@ -19,10 +19,16 @@ use crate::wake::{Hold, Refusal, WakeCause};
 
 /// What happens to a request in place of being sent to its route's app.
 pub enum Diversion {
-    Answered(Response<Body>),
+    Answered(Box<Response<Body>>),
     Fallback,
     /// The request belongs to this route from now on.
     OtherRoute(Arc<Route>),
+}
+
+impl Diversion {
+    pub fn answer(response: Response<Body>) -> Self {
+        Self::Answered(Box::new(response))
+    }
 }
 
 /// What a request does when its app has no ready pod.
@@ -79,9 +85,9 @@ pub(super) fn review(
     let placeholder = cold_start.and_then(|cold| cold.placeholder.as_ref()).zip(wake_began);
     let holds_first =
         cold_start.is_some_and(|cold| cold.overflow == Overflow::Placeholder) && max_pending(exchange, route).is_some();
-    let reviewed = match placeholder {
-        Some(_) if !holds_first => Err(Refusal::RouteFull),
-        _ => hold.review(&exchange.session.proxy.waiting_room, now, exchange.record.span.as_ref()),
+    let reviewed = match exchange.limits.pass.as_ref().filter(|_| placeholder.is_none() || holds_first) {
+        Some(pass) => hold.review(pass, now, exchange.record.span.as_ref()),
+        None => Err(Refusal::RouteFull),
     };
     exchange.record.waited |= hold.asleep_since().is_some();
 
@@ -91,7 +97,7 @@ pub(super) fn review(
             if has_fallback && now >= wake_began + exchange.limits.timeouts.readiness {
                 return Ok(Break(Diversion::Fallback));
             }
-            Ok(Break(Diversion::Answered(static_reply::configured(exchange, placeholder, Cause::Placeholder)?)))
+            Ok(Break(Diversion::answer(static_reply::configured(exchange, placeholder, Cause::Placeholder)?)))
         }
         (Err(Refusal::NotReady | Refusal::NoBackend(_)), _) if has_fallback => Ok(Break(Diversion::Fallback)),
         (Err(refusal), _) => Err(refusal.into()),
@@ -118,5 +124,5 @@ fn offer_waiting_page(
     }
     let progress = Progress { waited: now.since(wake_began), expected: hold.app().usual_wake() };
     let page = waiting_page::render(page.template.as_deref(), &exchange.request.normalized_host(), progress);
-    Break(Diversion::Answered(reply::stand_in(exchange, page, Cause::WaitingPage)))
+    Break(Diversion::answer(reply::stand_in(exchange, page, Cause::WaitingPage)))
 }

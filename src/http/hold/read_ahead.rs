@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::http::error::Error;
 use crate::http::exchange::Inbound;
 use crate::http::proxy::{Proxy, READ_AHEAD_BYTES};
+use crate::net::memory::Level;
 
 const MOST_FOR_ONE_REQUEST: usize = READ_AHEAD_BYTES / 2;
 
@@ -23,11 +24,16 @@ pub(super) struct ReadAhead {
 impl ReadAhead {
     /// Reads what has arrived, and fails if the body has broken off.
     pub(super) fn poll(&mut self, request: &mut Inbound, proxy: &Proxy, cx: &mut Context<'_>) -> Result<(), Error> {
+        if request.body.was_discarded() {
+            return Err(Error::Overloaded("memory"));
+        }
         // HTTP/2 tells of a client's leaving in any case, and a client that expects a 100 has sent nothing yet.
         if request.head.version == Version::HTTP_2 || request.survey.expects_continue {
             return Ok(());
         }
+        let memory = proxy.options.capacity.memory;
         while !self.has_read_enough
+            && !memory.is_above(Level::Spare)
             && let Poll::Ready(Some(size)) = request.body.poll_read_ahead(cx).map_err(|_| Error::ClientBody)?
         {
             // The piece that finds no room is covered by what a held request with a body has reserved.

@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
+use http_body::Body as _;
 use tokio::time::sleep_until;
 
 use super::asleep::{self, Asleep, Diversion};
@@ -12,8 +13,8 @@ use super::read_ahead::ReadAhead;
 use super::successor;
 use crate::clock::Moment;
 use crate::http::error::Error;
-use crate::http::exchange::Exchange;
-use crate::net::memory::Memory;
+use crate::http::exchange::{Exchange, Inbound};
+use crate::net::memory::cost;
 use crate::routing::Route;
 use crate::upstream::{Choice, Lease};
 use crate::wake::{Hold, Terms};
@@ -36,7 +37,7 @@ impl<'r> Waiter<'r> {
             max_held: limits.max_queued.unwrap_or(u32::MAX),
             readiness_timeout: exchange.limits.timeouts.readiness,
             deadline: exchange.deadline(),
-            memory: if exchange.request.has_body { Memory::CHUNKS } else { 0 },
+            memory: memory_for_body(&exchange.request),
         };
         Ok(Self { route, hold: Hold::new(app, &route.counts, terms), asleep, read_ahead: ReadAhead::default() })
     }
@@ -85,12 +86,23 @@ impl<'r> Waiter<'r> {
     fn review(&mut self, exchange: &mut Exchange, now: Moment) -> Result<ControlFlow<Diversion, Moment>, Error> {
         if !self.hold.app().is_ready() {
             if let Some(answer) = self.asleep.answer(exchange, self.route)? {
-                return Ok(Break(Diversion::Answered(answer)));
+                return Ok(Break(Diversion::answer(answer)));
             }
             if let Some(successor) = successor::follow(exchange, self.route)? {
                 return Ok(Break(Diversion::OtherRoute(successor)));
             }
         }
         asleep::review(exchange, self.route, &mut self.hold, self.asleep, now)
+    }
+}
+
+/// A body goes on arriving while its request is held, up to about a window or a socket's buffer.
+fn memory_for_body(request: &Inbound) -> usize {
+    let stated = usize::try_from(request.body.size_hint().lower()).unwrap_or(usize::MAX);
+    match request.head.version {
+        _ if !request.has_body => 0,
+        http::Version::HTTP_2 => stated.clamp(cost::CHUNKS, cost::STALLED),
+        // The socket charges for its own buffer.
+        _ => cost::CHUNKS,
     }
 }

@@ -1,8 +1,9 @@
 //! The last stage: the result becomes a response, whose body or tunnel takes over the exchange.
 
 mod deadline;
-mod read_timeout;
 mod tunnel;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Response, StatusCode, Version};
@@ -10,7 +11,6 @@ use http_body::Body as _;
 
 use self::deadline::Bounded;
 pub(super) use self::deadline::within;
-use self::read_timeout::ReadTimeout;
 use super::body::Body;
 use super::cause::Cause;
 use super::error::Error;
@@ -33,16 +33,19 @@ pub(super) fn conclude(result: Result<Response<Body>, Error>, mut exchange: Box<
         *response.status_mut() = status;
     }
 
-    let (body, read_timeout) = (response.body_mut(), exchange.limits.read_timeout);
-    if !read_timeout.is_zero()
-        && let Some(backend) = body.take_backend()
+    let body = response.body_mut();
+    // Over HTTP/1, hyper may stop polling a body whose client does not read it.
+    if let Some(pass) = exchange.limits.pass.as_ref().filter(|_| exchange.request.head.version != Version::HTTP_2)
+        && exchange.record.cause.is_none()
     {
-        *body = Body::boxed(ReadTimeout::new(backend, read_timeout));
+        pass.ticket().abort_on_eviction(&exchange.session.client.socket);
     }
     let deadline = exchange.deadline().filter(|_| !body.is_end_stream());
+    let ticket = deadline.and(exchange.limits.pass.as_ref()).map(|pass| Arc::clone(pass.ticket()));
     body.exchange = Some(exchange);
     if let Some(deadline) = deadline {
         *body = Body::boxed(Bounded::new(std::mem::replace(body, Bytes::new().into()), deadline));
+        body.inner_ticket = ticket;
     }
     response
 }

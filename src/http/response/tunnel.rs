@@ -19,6 +19,7 @@ use crate::http::body::Body;
 use crate::http::exchange::Exchange;
 use crate::net::io::NARROW_READ;
 use crate::upstream::ResponseBody;
+use crate::wake::Pass;
 
 /// Just under the size at which a stream would ask the budget for larger buffers.
 const PIECE: usize = NARROW_READ - 1;
@@ -38,7 +39,13 @@ pub(super) fn open(response: &mut Response<Body>, mut exchange: Box<Exchange>) {
     exchange.record.status = StatusCode::SWITCHING_PROTOCOLS;
     exchange.request.forget();
     tokio::spawn(async move {
-        let relayed = relay(client, backend, is_websocket);
+        let ticket = exchange.limits.pass.as_ref().map(Pass::ticket);
+        let relayed = async {
+            tokio::select! {
+                result = relay(client, backend, is_websocket) => result,
+                why = poll_fn(|cx| ticket.map_or(Poll::Pending, |ticket| ticket.poll_evicted(cx))) => Err(io::Error::other(why)),
+            }
+        };
         let result = match exchange.deadline() {
             None => relayed.await,
             Some(deadline) => {

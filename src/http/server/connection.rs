@@ -21,13 +21,14 @@ use super::{http1, http2};
 use crate::http::cause::Cause;
 use crate::net::io::Stream;
 use crate::net::listen::{Accepted, Client};
+use crate::net::memory::Memory;
 use crate::net::tls::Acceptor;
 use crate::telemetry::log;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// How long a connection over the limit may take to collect its 503.
 const SURPLUS_LIFETIME: Duration = Duration::from_secs(2);
-/// How long a draining server waits for the first request of a new connection.
+/// How long a new connection may take over its first request when the server is draining or short of room.
 const FIRST_REQUEST_GRACE: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_secs(2);
 const HEADER_TIMEOUT_REPLY: &[u8] = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Length: 0\r\n\
@@ -53,7 +54,7 @@ pub async fn serve<S: HttpService>(
                 Err(late) => return note_failure(address, Cause::TlsHandshake, &late),
             },
         };
-        let client = Arc::new(Client::new(address, session, permit));
+        let client = Arc::new(Client::new(address, session, stream.socket(), permit));
         converse(stream, &client, &make_service(&client), settings).await;
     });
     poll_fn(|cx| match lifetime.as_mut().map(|lifetime| lifetime.as_mut().poll(cx)) {
@@ -74,7 +75,7 @@ async fn converse(mut stream: Stream, client: &Arc<Client>, service: &impl HttpS
             head_began.map_or(quiet_since + settings.idle_timeout(), |began| began + settings.header_timeout());
         timer.as_mut().reset(deadline);
         let room_for_head = settings.memory.charge(head.len());
-        let arrival = next_bytes(&mut stream, client, timer.as_mut(), head.is_empty()).await;
+        let arrival = next_bytes(&mut stream, client, settings.memory, timer.as_mut(), head.is_empty()).await;
         drop(room_for_head);
         match arrival {
             Arrival::Bytes(bytes) => head = if head.is_empty() { bytes } else { [head, bytes].concat().into() },
@@ -125,7 +126,7 @@ fn note_failure(client: IpAddr, cause: Cause, error: &dyn Display) {
     }
 }
 
-async fn converse_in_http2(mut stream: Stream, client: &Client, service: &impl HttpService, settings: &Settings) {
+async fn converse_in_http2(mut stream: Stream, client: &Arc<Client>, service: &impl HttpService, settings: &Settings) {
     let patience = match http2::serve(&mut stream, client, service, settings).await {
         http2::End::Orderly => http2::GOAWAY_GRACE,
         http2::End::Broken => LINGER,
@@ -139,15 +140,31 @@ enum Arrival {
     Closed,
 }
 
-async fn next_bytes(stream: &mut Stream, client: &Client, mut deadline: Pin<&mut Sleep>, is_idle: bool) -> Arrival {
+async fn next_bytes(
+    stream: &mut Stream,
+    client: &Client,
+    memory: Memory,
+    mut deadline: Pin<&mut Sleep>,
+    is_idle: bool,
+) -> Arrival {
     let mut drain = pin!(client.drain().cancelled());
     let mut may_drain = is_idle;
+    // A new connection has a moment for its first bytes. Any other has been quiet for that long when it comes here.
+    let mut unwanted = pin!(async {
+        if client.begun() == 0 || !is_idle {
+            sleep(FIRST_REQUEST_GRACE).await;
+        }
+        memory.wants_idle_closed().await;
+    });
     poll_fn(|cx| {
         if deadline.is_elapsed() {
             return Poll::Ready(Arrival::Late);
         }
         if let Poll::Ready(read) = poll_piece(stream, cx, Bytes::copy_from_slice) {
             return Poll::Ready(read.ok().filter(|bytes| !bytes.is_empty()).map_or(Arrival::Closed, Arrival::Bytes));
+        }
+        if unwanted.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(Arrival::Late);
         }
         if may_drain && drain.as_mut().poll(cx).is_ready() {
             may_drain = false;

@@ -21,7 +21,8 @@ use super::tap::{Activity, Tap};
 use crate::net::head::{MAX_HEAD_BYTES, PARSED_HEAD_FIELDS};
 use crate::net::io::{Stream, WIDE_READ};
 use crate::net::listen::Client;
-use crate::net::memory::Memory;
+use crate::net::memory::cost;
+use crate::upstream::ClientBody;
 
 /// A connection with no request for this long gives its buffers back.
 const QUIET_AFTER: Duration = Duration::from_secs(1);
@@ -48,13 +49,13 @@ pub(super) async fn serve(
     settings: &Settings,
     mut timer: Pin<&mut Sleep>,
 ) -> End {
-    let _memory = settings.memory.charge(Memory::HTTP1);
+    let _memory = settings.memory.charge(cost::HTTP1);
     let socket = Arc::clone(stream.socket());
     let (activity, is_http10) = (Arc::<Activity>::default(), AtomicBool::new(false));
     let io = Tap::new(stream, client, &activity, settings.memory);
     let call = |request: Request<Incoming>| {
         is_http10.store(request.version() == Version::HTTP_10, Relaxed);
-        service.clone().oneshot(request)
+        service.clone().oneshot(request.map(ClientBody::Http1))
     };
     let mut connection = Builder::new()
         .header_read_timeout(None)
@@ -71,7 +72,7 @@ pub(super) async fn serve(
 
     let tick = QUIET_AFTER.min(settings.header_timeout() / 2);
     timer.as_mut().reset(Instant::now() + tick);
-    let (mut seen, mut is_ticking, mut stalled_for) = (client.begun(), true, Duration::ZERO);
+    let (mut seen, mut is_ticking) = (client.begun(), true);
     let mut hang_up = None;
     let outcome = poll_fn(|cx| {
         for _ in 0..CHUNKS_IN_A_ROW {
@@ -84,33 +85,25 @@ pub(super) async fn serve(
         }
         if !client.is_busy() {
             hang_up = None;
-        } else if (hang_up.is_some() || socket.poll_readable(cx))
-            && hang_up.get_or_insert_with(|| Box::pin(socket.closed())).as_mut().poll(cx).is_ready()
-        {
-            return Poll::Ready(Some(Ok(())));
+        } else if hang_up.is_some() || socket.poll_readable(cx) {
+            socket.note_unread();
+            if hang_up.get_or_insert_with(|| Box::pin(socket.closed())).as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Some(Ok(())));
+            }
         }
         loop {
             if !is_ticking {
-                if client.is_busy() {
-                    client.wake_when_idle(cx.waker());
-                    return Poll::Pending;
-                }
+                ready!(client.poll_idle(cx));
                 is_ticking = true;
                 timer.as_mut().reset(Instant::now() + tick);
             }
             ready!(timer.as_mut().poll(cx));
             let has_new_requests = std::mem::replace(&mut seen, client.begun()) != client.begun();
             if client.is_busy() {
-                (is_ticking, stalled_for) = (false, Duration::ZERO);
+                is_ticking = false;
                 continue;
-            } else if has_new_requests {
-                stalled_for = Duration::ZERO;
-            } else if !activity.is_unflushed.load(Relaxed) {
+            } else if !has_new_requests && !activity.is_unflushed.load(Relaxed) {
                 return Poll::Ready(None);
-            } else if stalled_for >= settings.idle_timeout() {
-                return Poll::Ready(Some(Ok(())));
-            } else {
-                stalled_for += tick;
             }
             timer.as_mut().reset(Instant::now() + tick);
         }

@@ -3,6 +3,7 @@
 mod connection;
 mod http1;
 mod http2;
+mod http2_stream;
 mod settings;
 mod tap;
 mod target;

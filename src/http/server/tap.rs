@@ -12,7 +12,7 @@ use super::target::RequestLine;
 use crate::net::head::MAX_HEAD_BYTES;
 use crate::net::io::Stream;
 use crate::net::listen::Client;
-use crate::net::memory::{Memory, Reservation};
+use crate::net::memory::{Level, Memory, Reservation};
 
 /// A head that is still unfinished at this size is read on only if there is memory to spare.
 const ORDINARY_HEAD: usize = 32 * 1024;
@@ -61,9 +61,10 @@ impl Tap {
     fn poll_head(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.head.number != self.client.begun() {
             self.head = Head::next_of(&self.client);
+            self.stream.socket().begin_message();
         }
         if self.head.bytes >= ORDINARY_HEAD && self.large_head.is_none() {
-            self.large_head = self.memory.reserve_spare(MAX_HEAD_BYTES as usize);
+            self.large_head = self.memory.reserve(Level::Spare, MAX_HEAD_BYTES as usize);
             self.was_refused = self.large_head.is_none();
             if self.was_refused {
                 return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));

@@ -1,6 +1,6 @@
 //! Back-pressure on a body: its next chunk is taken only once the last has been written.
 //!
-//! Left alone, hyper queues up to sixteen chunks for a slow reader.
+//! Left alone, hyper queues up to sixteen chunks for a slow reader, and h2 queues any number.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,11 +10,16 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 
-/// Sixteen chunks below this size are too little to be worth tracking.
+/// Tracking a chunk costs an allocation, and makes the next one wait for the write. So of chunks below this size,
+/// only one in every few is tracked. They are written in order, which bounds them all.
 const TRACKED_FROM: usize = 2048;
+const SMALL_CHUNKS_IN_A_ROW: u8 = 8;
 
 #[derive(Debug, Default)]
-pub struct Flow(Option<Arc<Lent>>);
+pub struct Flow {
+    lent: Option<Arc<Lent>>,
+    untracked: u8,
+}
 
 #[derive(Debug, Default)]
 struct Lent {
@@ -24,7 +29,7 @@ struct Lent {
 
 impl Flow {
     pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(lent) = self.0.as_ref().filter(|lent| lent.is_out.load(Acquire)) {
+        if let Some(lent) = self.lent.as_ref().filter(|lent| lent.is_out.load(Acquire)) {
             lent.waker.register(cx.waker());
             if lent.is_out.load(Acquire) {
                 return Poll::Pending;
@@ -33,12 +38,14 @@ impl Flow {
         Poll::Ready(())
     }
 
-    /// The same bytes; the flow is not ready again until they are dropped.
+    /// Returns the same bytes. The flow is not ready again until they have been dropped.
     pub fn lend(&mut self, bytes: Bytes) -> Bytes {
-        if bytes.len() < TRACKED_FROM {
+        if bytes.len() < TRACKED_FROM && self.untracked < SMALL_CHUNKS_IN_A_ROW {
+            self.untracked += 1;
             return bytes;
         }
-        let lent = Arc::clone(self.0.get_or_insert_default());
+        self.untracked = 0;
+        let lent = Arc::clone(self.lent.get_or_insert_default());
         lent.is_out.store(true, Release);
         Bytes::from_owner(Chunk { bytes, lent })
     }

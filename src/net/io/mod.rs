@@ -1,9 +1,18 @@
 //! Reading and writing a connection's bytes.
 
+mod buffers;
 mod flow;
+mod options;
+mod shared;
 mod socket;
+mod stall;
 mod stream;
+mod writer;
 
+pub use buffers::{prepare_backend_socket, promised_receive_buffer};
 pub use flow::Flow;
-pub use socket::{SharedSocket, Socket, configure};
+pub use options::configure;
+pub use shared::SharedSocket;
+pub use socket::Socket;
+pub use stall::{StallTimer, Stalled};
 pub use stream::{NARROW_READ, Stream, WIDE_READ};

@@ -1,107 +1,100 @@
-//! A TCP socket.
+//! A TCP socket whose buffers are paid for, and whose writes cannot stall for ever.
 
+use std::fmt::Debug;
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, Sleep, sleep};
 
-/// Sets the options that every socket gets. Accepted sockets inherit them from their listener.
-pub fn configure(socket: &SockRef<'_>) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    // Keep-alive finds a peer whose node died, which would otherwise count as in flight for ever.
-    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
-    socket.set_tcp_keepalive(&keepalive.with_retries(3))
-}
+use super::writer::Writer;
+use super::{SharedSocket, configure};
+use crate::net::memory::Capacity;
 
-/// What can be asked of a socket while a library owns its reads and writes.
-#[derive(Debug)]
-pub struct SharedSocket {
-    tcp: TcpStream,
-    pub(super) has_large_buffers: AtomicBool,
-}
-
-impl SharedSocket {
-    /// Whether the buffers that it is read into have grown large.
-    pub fn has_large_buffers(&self) -> bool {
-        self.has_large_buffers.load(Relaxed)
-    }
-
-    /// Whether the peer has neither sent nor closed. The kernel can know of a close before the event loop does.
-    pub fn is_silent(&self) -> bool {
-        let peeked = SockRef::from(&self.tcp).peek(&mut [MaybeUninit::uninit()]);
-        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-    }
-
-    /// Whether bytes or a close have arrived. If not, the task is woken when they do.
-    pub fn poll_readable(&self, cx: &mut Context<'_>) -> bool {
-        self.tcp.poll_read_ready(cx).is_ready()
-    }
-
-    /// Resolves when the peer has closed, even if some of its bytes are still unread.
-    pub async fn closed(&self) {
-        // Nothing registers for priority data, so only a close satisfies this interest.
-        #[cfg(target_os = "linux")]
-        let _ = self.tcp.ready(Interest::PRIORITY).await;
-        #[cfg(not(target_os = "linux"))]
-        std::future::pending::<()>().await;
-    }
-
-    /// Makes the close a reset, for a peer that would take an orderly close for the end of a body.
-    pub fn reset_on_close(&self) {
-        let _ = SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO));
-    }
-}
+/// A buffer that has been empty and unused for this long is no longer charged.
+const QUIET_AFTER: Duration = Duration::from_secs(1);
 
 /// The owner's side of a socket. It must stay on the worker whose event loop it is registered with.
 #[derive(Debug)]
 pub struct Socket {
-    shared: Arc<SharedSocket>,
+    writer: Writer,
     /// A backend may answer and close before it has read the upload. A failed write must not hide that answer,
     /// so writes report no error until all that the backend sent has been read.
     hides_write_errors: bool,
+    /// This runs while a buffer is charged.
+    quiet: Option<Pin<Box<Sleep>>>,
+    /// A client's place in the count of connections, which a drain waits for.
+    permit: Option<Arc<dyn Send + Sync + Debug>>,
 }
 
 impl Socket {
-    pub fn from_client(tcp: TcpStream) -> Self {
-        let shared = Arc::new(SharedSocket { tcp, has_large_buffers: AtomicBool::new(false) });
-        Self { shared, hides_write_errors: false }
+    /// `permit` is held until all that was written has left the kernel.
+    pub fn from_client(tcp: TcpStream, capacity: &Capacity, permit: Arc<dyn Send + Sync + Debug>) -> Self {
+        let writer = Writer::new(Arc::new(SharedSocket::new(tcp, capacity, false)));
+        Self { writer, hides_write_errors: false, quiet: None, permit: Some(permit) }
     }
 
-    pub fn to_backend(tcp: TcpStream) -> io::Result<Self> {
+    pub fn to_backend(tcp: TcpStream, capacity: &Capacity, has_fixed_receive_buffer: bool) -> io::Result<Self> {
         configure(&SockRef::from(&tcp))?;
-        Ok(Self { hides_write_errors: true, ..Self::from_client(tcp) })
+        let writer = Writer::new(Arc::new(SharedSocket::new(tcp, capacity, has_fixed_receive_buffer)));
+        Ok(Self { writer, hides_write_errors: true, quiet: None, permit: None })
     }
 
     pub fn shared(&self) -> &Arc<SharedSocket> {
-        &self.shared
+        &self.writer.shared
+    }
+
+    /// Ends the charges for buffers that have emptied. It is called whenever the owner has nothing left to do.
+    fn release_quiet_buffers(&mut self, cx: &mut Context<'_>) {
+        let (shared, state) = (&self.writer.shared, &mut *self.writer.shared.state.lock());
+        while state.receive.is_charged() || state.send.is_charged() {
+            let timer = self.quiet.get_or_insert_with(|| Box::pin(sleep(QUIET_AFTER)));
+            if timer.as_mut().poll(cx).is_pending() {
+                return;
+            }
+            timer.as_mut().reset(Instant::now() + QUIET_AFTER);
+            if !state.receive.take_activity() && state.receive.is_charged() && shared.is_silent() {
+                state.receive.release();
+            }
+            if !state.send.take_activity() && state.send.is_charged() && shared.is_writable() {
+                state.send.release();
+            }
+        }
+        self.quiet = None;
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let tcp = &this.shared.tcp;
         loop {
-            ready!(tcp.poll_read_ready(cx))?;
-            match tcp.try_read_buf(buf) {
+            let shared = &this.writer.shared;
+            let tcp = &shared.tcp;
+            if tcp.poll_read_ready(cx)?.is_pending() {
+                this.release_quiet_buffers(cx);
+                return Poll::Pending;
+            }
+            shared.check_not_aborted()?;
+            let read = match tcp.try_read_buf(buf) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                Err(error) => return Poll::Ready(Err(error)),
-                Ok(0) => this.hides_write_errors = false,
+                read => read?,
+            };
+            if read == 0 {
+                this.hides_write_errors = false;
+            } else if buf.remaining() > 0 {
                 // A short read has emptied the socket. Telling tokio saves the read that would find that out.
                 // No event can slip in between, because the event loop runs on this same thread.
-                Ok(_) if buf.remaining() > 0 => {
-                    let _ = tcp.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-                }
-                Ok(_) => {}
+                let _ = tcp.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
             }
+            shared.state.lock().receive.note(read, &SockRef::from(tcp), shared.memory);
             return Poll::Ready(Ok(()));
         }
     }
@@ -113,29 +106,49 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let tcp = &self.shared.tcp;
-        loop {
-            match tcp.try_io(Interest::WRITABLE, || SockRef::from(tcp).send_vectored(bufs)) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready!(tcp.poll_write_ready(cx))?,
-                Err(_) if self.hides_write_errors => return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum())),
-                result => return Poll::Ready(result),
+        Poll::Ready(match ready!(self.writer.poll_send(cx, bufs)) {
+            Err(_) if self.hides_write_errors && self.shared().check_not_aborted().is_ok() => {
+                Ok(bufs.iter().map(|buf| buf.len()).sum())
             }
-        }
+            result => result,
+        })
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.release_quiet_buffers(cx);
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(SockRef::from(&self.shared.tcp).shutdown(Shutdown::Write))
+    /// A socket that has been shut down always counts as writable, so it must be emptied first.
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.writer.poll_emptied(cx))?;
+        Poll::Ready(SockRef::from(&self.shared().tcp).shutdown(Shutdown::Write))
+    }
+}
+
+/// After a close, the kernel would go on sending by itself. Those bytes would be in no budget, and would be lost if
+/// the pod ended. So a socket with bytes left is kept open by a task of its own.
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.writer.poll_emptied(&mut Context::from_waker(Waker::noop())).is_ready() {
+            return;
+        }
+        let Some((permit, runtime)) = self.permit.take().zip(Handle::try_current().ok()) else {
+            // A backend needs no more of a request that was abandoned.
+            return self.shared().reset_on_close();
+        };
+        let mut writer = self.writer.successor();
+        runtime.spawn(async move {
+            let _ = poll_fn(|cx| writer.poll_emptied(cx)).await;
+            drop((writer, permit));
+        });
     }
 }

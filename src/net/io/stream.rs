@@ -11,13 +11,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
 use super::{SharedSocket, Socket};
-use crate::net::memory::{Memory, Reservation};
+use crate::net::memory::{Level, Memory, Reservation};
 
 /// hyper grows its buffer to the size of its reads, so a cap on reads is a cap on the buffer. The budget pays for
 /// each step up: one chunk that is being written, the next one, and the smaller buffers that were left behind.
 pub const NARROW_READ: usize = 8 * 1024;
 const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 192 * 1024;
+/// How much rustls may hold for a socket that takes no more: one record.
+const TLS_BUFFER: usize = 17 * 1024;
 const FULL_READS_TO_GO_WIDE: u8 = 3;
 
 #[derive(Debug)]
@@ -58,8 +60,8 @@ impl Stream {
     pub fn tls(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
         let mut tls = tls.into();
         match &mut tls {
-            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
-            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(MEDIUM_READ)),
+            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(TLS_BUFFER)),
+            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(TLS_BUFFER)),
         }
         Self::new(Transport::Tls(Box::new(tls)), memory)
     }
@@ -91,9 +93,9 @@ impl Stream {
     fn widen(&mut self) {
         self.full_reads = self.full_reads.saturating_add(1);
         let (limit, granted) = match self.read_limit {
-            NARROW_READ => (MEDIUM_READ, self.memory.reserve_spare(2 * MEDIUM_READ)),
+            NARROW_READ => (MEDIUM_READ, self.memory.reserve(Level::Spare, 2 * MEDIUM_READ)),
             MEDIUM_READ if self.full_reads >= FULL_READS_TO_GO_WIDE => {
-                (WIDE_READ, self.memory.reserve_luxury(3 * WIDE_READ))
+                (WIDE_READ, self.memory.reserve(Level::Luxury, 3 * WIDE_READ))
             }
             _ => return,
         };
@@ -104,11 +106,20 @@ impl Stream {
     }
 }
 
+impl AsMut<Self> for Stream {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if !self.unread.is_empty() {
             let length = self.unread.len().min(buf.remaining());
             buf.put_slice(&self.unread.split_to(length));
+            if self.unread.is_empty() {
+                self.unread = Bytes::new();
+            }
             return Poll::Ready(Ok(()));
         }
         let (room, limit) = (buf.remaining(), self.read_limit);

@@ -14,6 +14,7 @@ use super::backlog::Backlog;
 use super::permit::{self, ConnectionPermit};
 use super::state::State;
 use crate::net::io::{Socket, configure};
+use crate::net::memory::Level;
 
 /// At most this many waiting connections are still taken once the drain has begun.
 const MAX_LAST_ACCEPTS: usize = 4096;
@@ -30,7 +31,7 @@ static FAILURES: LazyLock<IntCounter> = LazyLock::new(|| {
 pub struct Accepted {
     pub socket: Socket,
     pub address: IpAddr,
-    pub permit: ConnectionPermit,
+    pub permit: Arc<ConnectionPermit>,
 }
 
 /// Runs the accept loop on the first worker, until the drain.
@@ -69,6 +70,7 @@ impl<H: Fn(Accepted) -> F, F: Future<Output = ()> + Send + 'static> Acceptor<H> 
                 Ok((socket, address)) => {
                     is_failing = false;
                     self.hand_over(socket, address).await;
+                    self.pace().await;
                 }
                 Err(error) => {
                     FAILURES.inc();
@@ -85,17 +87,28 @@ impl<H: Fn(Accepted) -> F, F: Future<Output = ()> + Send + 'static> Acceptor<H> 
         }
     }
 
+    /// A connection is never refused for want of memory, because its route may be within its share. Instead, each gets
+    /// time to be admitted or turned away by its route before the next comes, as it may bring a full buffer with it.
+    async fn pace(&self) {
+        let memory = self.state.capacity.memory;
+        if !memory.has_room(Level::Accept, self.cost) {
+            tokio::time::sleep(PAUSE_WHEN_FULL).await;
+        } else if memory.is_above(Level::Luxury) {
+            tokio::task::yield_now().await;
+        }
+    }
+
     async fn hand_over(&self, socket: std::net::TcpStream, address: IpAddr) {
         let permit = loop {
             match ConnectionPermit::acquire(&self.state, self.cost) {
-                Some(permit) => break permit,
+                Some(permit) => break Arc::new(permit),
                 None => tokio::time::sleep(PAUSE_WHEN_FULL).await,
             }
         };
         let runtime = &self.state.workers[permit.worker].runtime;
         // The socket must be registered with the event loop of the worker that serves it.
         let _entered = (permit.worker != 0).then(|| runtime.enter());
-        match TcpStream::from_std(socket).map(Socket::from_client) {
+        match TcpStream::from_std(socket).map(|tcp| Socket::from_client(tcp, &self.state.capacity, permit.clone())) {
             // The future is large, and tokio would copy it several times if it were not boxed.
             Ok(socket) => drop(runtime.spawn(Box::pin((self.serve)(Accepted { socket, address, permit })))),
             Err(_) => FAILURES.inc(),

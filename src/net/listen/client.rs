@@ -1,14 +1,15 @@
 //! One client's connection, as its requests see it.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::task::Waker;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use tokio_util::sync::CancellationToken;
 
 use super::permit::ConnectionPermit;
+use crate::net::io::SharedSocket;
 use crate::net::tls::Session;
 
 /// Everything that touches it runs on the connection's worker, so relaxed atomics are enough.
@@ -16,7 +17,8 @@ use crate::net::tls::Session;
 pub struct Client {
     pub address: IpAddr,
     pub tls: Option<Session>,
-    permit: ConnectionPermit,
+    pub socket: Weak<SharedSocket>,
+    permit: Arc<ConnectionPermit>,
     open: AtomicU32,
     begun: AtomicU32,
     /// Woken when the last open request ends, if `awaits_idle` is set.
@@ -26,10 +28,16 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(address: IpAddr, tls: Option<Session>, permit: ConnectionPermit) -> Self {
+    pub fn new(
+        address: IpAddr,
+        tls: Option<Session>,
+        socket: &Arc<SharedSocket>,
+        permit: Arc<ConnectionPermit>,
+    ) -> Self {
         Self {
             address,
             tls,
+            socket: Arc::downgrade(socket),
             permit,
             open: AtomicU32::new(0),
             begun: AtomicU32::new(0),
@@ -80,9 +88,14 @@ impl Client {
         self.has_unread_body.load(Relaxed)
     }
 
-    pub fn wake_when_idle(&self, waker: &Waker) {
-        self.idle.register(waker);
+    /// Ready while no request is open.
+    pub fn poll_idle(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.is_busy() {
+            return Poll::Ready(());
+        }
+        self.idle.register(cx.waker());
         self.awaits_idle.store(true, Relaxed);
+        Poll::Pending
     }
 }
 

@@ -27,8 +27,16 @@ impl ConnectionPermit {
     /// Picks the worker with the fewest connections. `None` if there is no room even to refuse the connection.
     pub(super) fn acquire(state: &Arc<State>, cost: usize) -> Option<Self> {
         let capacity = &state.capacity;
-        let has_room = state.connections().saturating_sub(state.surplus.load(Relaxed)) < capacity.max_connections;
-        let memory = has_room.then(|| capacity.memory.reserve(cost)).flatten();
+        let open = state.connections().saturating_sub(state.surplus.load(Relaxed));
+        let is_full = open >= capacity.max_connections;
+        // An idle connection makes way for a new one. Until it has closed, the count is over the limit.
+        let replaces_idle = is_full
+            && open < capacity.max_connections.saturating_add(MAX_SURPLUS)
+            && capacity.memory.has_idle_connections();
+        if replaces_idle {
+            capacity.memory.close_idle_connections(1);
+        }
+        let memory = (!is_full || replaces_idle).then(|| capacity.memory.charge(cost));
         if memory.is_none() {
             state.surplus.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SURPLUS).then_some(count + 1)).ok()?;
         }

@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::accept::{self, Accepted};
 use super::state::{State, Worker};
-use crate::clock::or_never;
 use crate::net::memory::Capacity;
 
 /// This is above tokio's 61, so that a busy worker serves all its ready connections before it polls for more.
@@ -73,20 +72,21 @@ impl Server {
         self.state.is_winding_down.store(true, Relaxed);
     }
 
-    /// Stops accepting, and waits for every connection to end. A `timeout` of zero is no limit.
-    /// Returns how many connections outlasted it.
-    pub async fn drain(mut self, timeout: Duration) -> usize {
+    /// How many connections are open, or closed with bytes that have yet to leave the kernel.
+    pub fn connections(&self) -> usize {
+        self.state.connections()
+    }
+
+    /// Stops accepting, and waits for every connection to end. It may be cancelled and called again.
+    pub async fn drain(&mut self) {
         self.wind_down();
         self.state.drain.cancel();
-        let drained = async {
-            for accepting in self.accepting.drain(..) {
-                let _ = accepting.await;
-            }
-            while self.state.connections() > 0 {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = tokio::time::timeout(or_never(timeout), drained).await;
-        self.state.connections()
+        while let Some(accepting) = self.accepting.last_mut() {
+            let _ = accepting.await;
+            self.accepting.pop();
+        }
+        while self.connections() > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
