@@ -21,6 +21,8 @@ ORDER = [
     "scaler",
     "admin",
     "source",
+    "monitor",
+    "workload",
     "compile",
     "watch",
     "manifests",

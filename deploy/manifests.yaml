@@ -174,6 +174,44 @@ rules:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - keda.sh
+    resources:
+    - scaledobjects
+    verbs:
+    - get
+    - list
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+  - apiGroups:
+    - apps
+    resources:
+    - deployments/scale
+    verbs:
+    - get
+  - apiGroups:
+    - apps
+    resources:
+    - statefulsets/scale
+    verbs:
+    - get
+  - apiGroups:
+    - argoproj.io
+    resources:
+    - rollouts/scale
+    verbs:
+    - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -281,8 +319,51 @@ rules:
     - httpscaledobjects
     - interceptorroutes
     verbs:
+    - get
     - list
     - watch
+  - apiGroups:
+    - http.keda.sh
+    resources:
+    - httpscaledobjects/status
+    - interceptorroutes/status
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+  - apiGroups:
+    - keda.sh
+    resources:
+    - scaledobjects
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments/scale
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - apps
+    resources:
+    - statefulsets/scale
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - argoproj.io
+    resources:
+    - rollouts/scale
+    verbs:
+    - get
+    - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -829,6 +910,8 @@ spec:
               value: "9090"
             - name: KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE
               value: "wakegate-interceptor-admin"
+            - name: WAKEGATE_SCALER_SERVICE
+              value: "wakegate/wakegate-scaler"
           ports:
             - containerPort: 9090
               name: grpc

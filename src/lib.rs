@@ -14,6 +14,7 @@ mod health;
 mod http;
 mod manifests;
 mod model;
+mod monitor;
 mod net;
 mod operator;
 mod routing;
@@ -24,5 +25,6 @@ mod telemetry;
 mod upstream;
 mod wake;
 mod watch;
+mod workload;
 
 pub use cli::run;

@@ -22,6 +22,7 @@ _PACKAGES = {
     "haproxy": "haproxy, from Debian",
     "ip": "iproute2, from Debian",
     "kube-apiserver": "it with `.ci/install test`",
+    "kube-controller-manager": "it with `.ci/install test`",
     "nghttp": "nghttp2-client, from Debian",
     "nghttpd": "nghttp2-server, from Debian",
     "nginx": "nginx, from conda-forge",

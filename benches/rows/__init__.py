@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import bursts, changes, cluster, distant, disturbed, operator, pressure, scaler, throughput
+from . import bursts, changes, cluster, cold_start, distant, disturbed, operator, pressure, scaler, throughput
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ ROWS = [
     Row("pressure", pressure.pressure, "nginx openssl ss"),
     Row("distant", distant.lone_transfer, "", pairs_builds=True),
     Row("wake", changes.wake, ""),
+    Row("cold-start", cold_start.cold_start, "etcd kube-apiserver kube-controller-manager openssl"),
     Row("scaler", scaler.fleet, "nginx h2load"),
     Row("operator", operator.memory_and_writes, "etcd kube-apiserver openssl"),
 ]

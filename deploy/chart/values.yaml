@@ -21,6 +21,12 @@ crds:
 watchNamespaces: []
 ignoreNamespaces: []
 
+# The kinds of workload that ScaledObjects scale. interceptor.readPods and scaler.raiseFromZero apply to these.
+scaleTargets:
+  - { apiGroup: apps, resource: deployments }
+  - { apiGroup: apps, resource: statefulsets }
+  - { apiGroup: argoproj.io, resource: rollouts }
+
 # A host belongs to the namespace that names it first. Every namespace may use the hosts listed here,
 # such as api.example.com, "*.example.com" or "*".
 sharedHosts: []
@@ -53,6 +59,9 @@ interceptor:
     targetConcurrency: 200
   # False forwards through each Service, as strict-mTLS meshes and session affinity need.
   directPodRouting: true
+  # Lets the interceptor read the pods and workloads of apps that are waking. It then uses a pod as soon as its
+  # probes pass, and says why a wake is stalled. RBAC cannot narrow this right, and pod specs may hold secrets.
+  readPods: true
   # After SIGTERM: how long to serve on while unready, then how long open requests may take.
   shutdownDelaySeconds: 5
   drainTimeoutSeconds: 30
@@ -90,6 +99,8 @@ interceptor:
 
 scaler:
   replicas: 2
+  # Lets the scaler raise a wanted workload from zero when KEDA has not done so within 200 ms.
+  raiseFromZero: true
   resources:
     requests: { cpu: 20m, memory: 32Mi }
     limits: { cpu: 500m, memory: 64Mi }

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, ready};
-use http::header::{ALLOW, VIA};
+use http::header::{ALLOW, CONTENT_TYPE, VIA};
 use http::{HeaderValue, Method, Request, StatusCode};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -16,8 +18,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::reply::{self, Reply};
+use super::wire;
 
-/// One more closes the oldest, so clients that stall can never lock a probe out.
+/// One more closes the oldest, so clients that stall can never lock a probe out. A scaler's stream is spared, and
+/// streams are limited to fewer than this.
 const MAX_CONNECTIONS: usize = 64;
 /// Also how long a connection may idle: longer than the usual scrape interval.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
@@ -36,7 +40,7 @@ where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
-    accept(listener, move |stream| {
+    accept(listener, move |stream, guard| {
         let ends = [stream.peer_addr(), stream.local_addr()];
         let is_loopback = ends.iter().all(|end| end.as_ref().is_ok_and(|end| end.ip().to_canonical().is_loopback()));
         let handler = handler.clone();
@@ -44,22 +48,37 @@ where
             if is_loopback {
                 request.extensions_mut().insert(Loopback);
             }
-            handler(request)
+            let guard = guard.clone();
+            handler(request).map(move |reply| spare_stream(reply, &guard))
         })
     })
 }
 
-/// Runs `serve` on each connection, and bounds their number.
+/// Keeps the connection from being evicted for as long as it carries a stream of counts.
+fn spare_stream(reply: Reply, connection: &Weak<()>) -> Reply {
+    if reply.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != wire::CONTENT_TYPE) {
+        return reply;
+    }
+    let guard = connection.upgrade();
+    let hold_guard = move |frame| {
+        let _ = &guard;
+        frame
+    };
+    reply.map(|body| body.map_frame(hold_guard).boxed_unsync())
+}
+
+/// Runs `serve` on each connection, and bounds their number. A connection is never evicted while the token that
+/// comes with it is upgraded.
 pub fn accept<F>(
     listener: std::net::TcpListener,
-    serve: impl Fn(TcpStream) -> F + Send + 'static,
+    serve: impl Fn(TcpStream, Weak<()>) -> F + Send + 'static,
 ) -> std::io::Result<()>
 where
     F: Future<Output = ()> + Send + 'static,
 {
     let listener = TcpListener::from_std(listener)?;
     tokio::spawn(async move {
-        let mut connections = VecDeque::<JoinHandle<()>>::new();
+        let mut connections = VecDeque::<(JoinHandle<()>, Arc<()>)>::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(ACCEPT_RETRY).await;
@@ -67,13 +86,15 @@ where
             };
             // Only latency depends on it.
             let _ = stream.set_nodelay(true);
-            connections.retain(|connection| !connection.is_finished());
+            connections.retain(|(connection, _)| !connection.is_finished());
             if connections.len() >= MAX_CONNECTIONS
-                && let Some(oldest) = connections.pop_front()
+                && let Some(index) = connections.iter().position(|(_, token)| Arc::strong_count(token) == 1)
+                && let Some((oldest, _)) = connections.remove(index)
             {
                 oldest.abort();
             }
-            connections.push_back(tokio::spawn(serve(stream)));
+            let token = Arc::new(());
+            connections.push_back((tokio::spawn(serve(stream, Arc::downgrade(&token))), token));
             // In a burst, each gets its turn before later ones can push it out.
             tokio::task::yield_now().await;
         }

@@ -31,7 +31,7 @@ use super::{
 use crate::{
     clock::Moment,
     routing::Table,
-    wake::{QUIET, Registry, RouteCounts},
+    wake::{QUIET, Registry, RouteCounts, Stall},
 };
 
 /// How often routes that are in use are looked at. A wake does not wait for it.
@@ -100,7 +100,7 @@ enum Phase {
 }
 
 /// What was last sent to this scaler about a route.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct Sent {
     total: u64,
     wakes: u64,
@@ -108,6 +108,7 @@ struct Sent {
     kept: bool,
     cold: bool,
     awake: bool,
+    stall: Option<Arc<Stall>>,
 }
 
 struct Session {
@@ -266,12 +267,16 @@ impl Session {
             kept: seen.led,
             cold: seen.waking,
             awake: self.awake.contains(key),
+            stall: seen.waking.then(|| counts.stall()).flatten(),
         };
-        let sent = self.sent.get(key).copied();
-        if sent.map_or_else(|| current == Sent::default() && !wire::is_service_key(key), |sent| sent == current) {
+        let sent = self.sent.get(key).cloned();
+        if sent
+            .as_ref()
+            .map_or_else(|| current == Sent::default() && !wire::is_service_key(key), |sent| *sent == current)
+        {
             return;
         }
-        self.sent.insert(key.clone(), current);
+        self.sent.insert(key.clone(), current.clone());
 
         let mut report = Report {
             key: key.clone(),
@@ -280,6 +285,9 @@ impl Session {
             kept: current.kept,
             cold: current.cold,
             awake: current.awake,
+            stall: current
+                .stall
+                .map(|stall| wire::Stall { reason: stall.reason.to_string().into(), message: stall.message.clone() }),
             ..Report::default()
         };
         if self.phase == Phase::Snapshot {

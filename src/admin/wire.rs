@@ -74,6 +74,16 @@ pub struct Report {
     /// A wake has begun since this route's last line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wake: bool,
+    /// Why the route's wake is not getting on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall: Option<Stall>,
+}
+
+/// The reason is text, because a newer interceptor may know more of them than the scaler does.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stall {
+    pub reason: Box<str>,
+    pub message: Box<str>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -20,6 +20,8 @@ pub struct Spec {
     /// Requests that are never counted, so that they neither wake the app nor keep it awake.
     #[schemars(length(max = 32))]
     pub dont_wake: Option<Vec<DontWake>>,
+    /// How the app is woken.
+    pub wake: Option<Wake>,
     /// Shows browsers a page while the app wakes.
     pub waiting_page: Option<WaitingPage>,
     /// Routes in this namespace that stay active while this one is. `service:NAME` names a
@@ -94,6 +96,15 @@ pub struct DontWake {
     pub source_cidrs: Option<Vec<String>>,
     /// The reply while the app sleeps. By default an empty 503.
     pub response: Option<StaticResponse>,
+}
+
+/// How the app is woken.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Wake {
+    /// Whether wakegate runs a new pod's probes itself, and uses the pod before the kubelet calls it ready. The
+    /// default is true. False holds for every route to the same Service port.
+    pub probe_pods: Option<bool>,
 }
 
 /// A page for browser navigations that are held for long.

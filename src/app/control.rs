@@ -1,13 +1,17 @@
-//! The interceptor's control thread: watches, table builds and certificate reloads.
+//! The interceptor's control thread: watches, table builds, the monitor of wakes and certificate reloads.
 //!
 //! These can be busy for a while, so they share a thread with neither traffic nor probes.
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Selection, block_on};
 use crate::health::Health;
+use crate::monitor;
 use crate::net::tls::Tls;
 use crate::source::{Outputs, Publisher};
+
+/// How many wakes may wait for the monitor to hear of them.
+const WAKE_QUEUE: usize = 1024;
 
 /// Starts the thread. It runs until the process ends, so the future resolves only if it fails.
 pub fn start(
@@ -15,11 +19,19 @@ pub fn start(
     outputs: Outputs,
     health: Health,
     tls: Tls,
+    monitor: monitor::Options,
 ) -> std::io::Result<impl Future<Output = crate::net::BoxError>> {
     let (sender, ended) = oneshot::channel();
     std::thread::Builder::new().name("control".into()).spawn(move || {
         let _ = sender.send(block_on(async {
-            let publisher = Publisher::start(selection.connect().await?, outputs, health)?;
+            let source = selection.connect().await?;
+            let client = source.origin.client();
+            let mut publisher = Publisher::start(source, outputs, health)?;
+            if let Some(client) = client {
+                let (wakes, waking) = mpsc::channel(WAKE_QUEUE);
+                publisher.announce_wakes_to(wakes);
+                tokio::spawn(monitor::run(client, monitor, waking));
+            }
             tokio::join!(publisher.run(), tls.watch());
             Ok(())
         }));

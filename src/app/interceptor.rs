@@ -119,6 +119,12 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     let server = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
     let feed = serve_admin(&options.ports, &shared)?;
 
+    std::sync::LazyLock::force(&crate::wake::PHASE_SECONDS);
+    let monitor = crate::monitor::Options {
+        egress: Arc::clone(&shared.egress),
+        tls: Tls::load(tls::Options { skip_verify: true, ..tls::Options::default() })?.connector(),
+        direct_pod_routing: options.forwarding.direct_pod_routing,
+    };
     let (settings_sender, settings) = watch::channel(Data::new());
     let outputs = Outputs {
         table: shared.table,
@@ -127,7 +133,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         tls: shared.hosts,
         settings: options.settings_config_map.map(|key| (key, settings_sender)),
     };
-    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls)?;
+    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls, monitor)?;
     let live = Live::new(options.settings)?;
     let outcome = tokio::select! {
         never = go_live(&shared.health, &shared.ready, live, settings, &proxy) => match never {},

@@ -25,7 +25,7 @@ pub fn serve(listener: TcpListener, tls: Option<Acceptor>, reviewer: Option<kube
     let access = reviewer.map(|client| Arc::new(Access::new(client, METRICS_PATH)));
     let handler = move |request| answer(access.clone(), request);
     let Some(acceptor) = tls else { return server::serve(listener, handler) };
-    server::accept(listener, move |stream| {
+    server::accept(listener, move |stream, _| {
         let (acceptor, handler) = (acceptor.clone(), handler.clone());
         async move {
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {

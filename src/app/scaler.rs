@@ -31,7 +31,8 @@ pub fn run(options: Options) -> Result {
         let mut signals = Signals::install()?;
         let _otel = otel::start(options.otel, None);
         let tls = options.tls.map(ServerTls::load).transpose()?;
-        let feed = ScalerFeed::start(options.source.connect().await?, options.admin_service)?;
+        let source = options.source.connect().await?;
+        let feed = ScalerFeed::start(source.clone(), options.admin_service)?;
         let scaler = Scaler::new(options.scaler);
         let server = Server::new(scaler.clone(), tls)?;
 
@@ -49,6 +50,7 @@ pub fn run(options: Options) -> Result {
         tokio::select! {
             biased;
             never = scaler::run(&scaler, feed) => match never {},
+            Err(error) = scaler::act(&scaler, source) => Err(error.into()),
             () = server.serve(listener.try_into()?, stop) => Ok(()),
         }
     })

@@ -29,6 +29,11 @@ pub struct Args {
     #[arg(long, env = "KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", value_name = "PORT")]
     scaler_target_admin_port: Option<u16>,
 
+    /// The Service through which KEDA calls this scaler; it raises only the workloads of ScaledObjects that name it
+    /// [default: any address]
+    #[arg(long, env = "WAKEGATE_SCALER_SERVICE", value_name = "NAMESPACE/NAME", value_parser = service_key)]
+    scaler_service: Option<Key>,
+
     /// How often to poll an interceptor that cannot push its counts
     #[arg(long, env = "KEDA_HTTP_QUEUE_TICK_DURATION", value_name = "DURATION")]
     #[arg(default_value = "500ms", value_parser = values::positive_duration)]
@@ -99,6 +104,7 @@ pub fn run(args: Args) -> app::Result {
             poll_interval: args.queue_tick_duration,
             stale_after: args.stale_after,
             activity_memory: args.activity_memory,
+            own_service: args.scaler_service,
         },
         admin_service: Key::new(&args.scaler_target_admin_namespace, &args.scaler_target_admin_service),
         source: args.source.selection(),
@@ -109,6 +115,12 @@ pub fn run(args: Args) -> app::Result {
         otel: args.otel.options("keda-http-external-scaler"),
         shutdown_delay: args.shutdown_delay,
     })
+}
+
+fn service_key(text: &str) -> Result<Key, &'static str> {
+    let (namespace, name) = text.split_once('/').unwrap_or_default();
+    let names = service_name(namespace).ok().zip(service_name(name).ok());
+    names.map(|(namespace, name)| Key::new(&namespace, &name)).ok_or("expected a Service as NAMESPACE/NAME")
 }
 
 fn service_name(text: &str) -> Result<String, &'static str> {

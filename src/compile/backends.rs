@@ -8,18 +8,24 @@ use smallvec::SmallVec;
 use crate::model::{Key, Kind, Object, Port, Service, ServicePort};
 use crate::store::Store;
 use crate::upstream::{Endpoints, Fault, ServiceAddress};
-use crate::wake::{App, Apps};
+use crate::wake::{App, Apps, PodSelection, TargetPort, WakeSender};
 
 #[derive(Default)]
 pub struct Backends {
     apps: Apps<Key, Port>,
     releases: usize,
+    /// Where new apps announce their wakes.
+    pub monitor: Option<WakeSender>,
 }
 
 impl Backends {
     pub fn get(&mut self, store: &Store, ServicePort { service, port }: &ServicePort) -> Arc<App> {
         self.apps.get_or_make(service, port, || {
-            let app = App::new(service.namespace(), service.name());
+            let app = Arc::new(App::new(service.namespace(), service.name()));
+            if let Some(monitor) = &self.monitor {
+                app.announce_wakes_to(monitor.clone());
+            }
+            app.set_pod_selection(pod_selection(store, service, port));
             app.set_endpoints(endpoints(store, service, port, app.name()));
             app
         })
@@ -27,6 +33,7 @@ impl Backends {
 
     pub fn refresh(&self, store: &Store, service: &Key) {
         for (port, app) in self.apps.of_service(service) {
+            app.set_pod_selection(pod_selection(store, service, &port));
             app.set_endpoints(endpoints(store, service, &port, app.name()));
         }
     }
@@ -39,6 +46,14 @@ impl Backends {
             self.apps.sweep();
         }
     }
+}
+
+fn pod_selection(store: &Store, key: &Key, port: &Port) -> Option<PodSelection> {
+    let Some(Object::Service(service)) = store.get(Kind::Service, key) else { return None };
+    let (labels, port) = (service.selector.clone().filter(|_| service.external_name.is_none())?, service.port(port)?);
+    let port =
+        port.target_name.clone().map_or(TargetPort::Number(port.target.unwrap_or(port.number)), TargetPort::Name);
+    Some(PodSelection { labels, port, prefers_ipv6: service.prefers_ipv6 })
 }
 
 /// `dns_name` is the Service's own.
@@ -91,7 +106,9 @@ fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endp
 }
 
 fn is_foreign(store: &Store, key: &Key, service: &Service) -> bool {
-    service.external_name.is_some() || !service.has_selector || store.slices(key).any(|slice| !service.selects(slice))
+    service.external_name.is_some()
+        || service.selector.is_none()
+        || store.slices(key).any(|slice| !service.selects(slice))
 }
 
 /// How many endpoints are ready, and the addresses of those that have the port of this `name`.

@@ -16,7 +16,7 @@ use crate::model::{Id, Key, Kind, Map, Set};
 use crate::net::tls::Hosts;
 use crate::routing::{HostPattern, Route, RouteKind, Table};
 use crate::store::{Changes, Store};
-use crate::wake::{Registry, RouteCounts};
+use crate::wake::{App, Registry, RouteCounts, WakeSender};
 
 const COMPILED: [Kind; 4] = [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy];
 
@@ -62,6 +62,11 @@ impl Compiler {
             wake: WakeGraph::default(),
             routed: 0,
         }
+    }
+
+    /// Call this before the first table is built.
+    pub fn announce_wakes_to(&mut self, monitor: WakeSender) {
+        self.backends.monitor = Some(monitor);
     }
 
     pub fn apply(&mut self, store: &Store, changes: &Changes) -> Applied {
@@ -204,6 +209,7 @@ impl Compiler {
     fn enrol(&mut self, node: &Node) {
         for route in &node.routes {
             route.counts.add_route();
+            objecting_target(route).inspect(|app| app.add_objection_to_early_pods());
         }
         self.wake.set(node, true);
         self.routed += usize::from(!node.routes.is_empty());
@@ -217,11 +223,17 @@ impl Compiler {
             self.table.remove(route);
             self.backends.note_release();
             route.counts.remove_route();
+            objecting_target(route).inspect(|app| app.remove_objection_to_early_pods());
             released.push(Arc::clone(&route.counts));
         }
         self.wake.set(node, false);
         self.routed -= usize::from(!node.routes.is_empty());
     }
+}
+
+/// The route's app, if the route's policy is against using its pods early.
+fn objecting_target(route: &Route) -> Option<&App> {
+    route.target.as_deref().filter(|_| route.policy.as_ref().is_some_and(|policy| policy.waits_for_kubelet))
 }
 
 fn compiled(store: &Store) -> impl Iterator<Item = Id> {

@@ -164,6 +164,7 @@ fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
         access: access(lookup, given),
         backend_tls: backend_tls(lookup, &given.tls),
         limits: given.limits,
+        waits_for_kubelet: given.waits_for_kubelet,
         waiting_page: given.waiting_page.as_ref().map(|page| WaitingPage {
             after: page.after,
             template: page

@@ -65,6 +65,7 @@ causes! {
     NoBackend = "no_backend",
     ProhibitedBackend = "prohibited_backend",
     Misconfigured = "misconfigured",
+    WakeFailed = "wake_failed",
     ReadinessTimeout = "readiness_timeout",
     Unreachable = "unreachable",
     ResponseHeaderTimeout = "response_header_timeout",

@@ -63,6 +63,8 @@ pub(super) enum Error {
     Misconfigured(&'static str),
     #[error("the app did not become ready in time")]
     NotReady,
+    #[error("the app cannot start at the moment")]
+    WakeFailed,
     #[error("the app did not accept a connection in time")]
     Unreachable(#[source] Option<BoxError>),
     #[error("the app did not begin its response in time")]
@@ -82,6 +84,7 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::RouteFull => Self::TooManyWaiting,
             Refusal::ProcessFull => Self::Overloaded("held requests"),
+            Refusal::Hopeless => Self::WakeFailed,
             Refusal::NotReady => Self::NotReady,
             Refusal::Unreachable(cause) => Self::Unreachable(cause),
             Refusal::NoBackend(fault) => Self::NoBackend(fault),
@@ -113,6 +116,7 @@ impl Error {
             Self::RouteGone => (503, "destination_not_found", Cause::RouteGone),
             Self::UnusableRoute => (503, "proxy_configuration_error", Cause::UnusableRoute),
             Self::Misconfigured(_) => (500, "proxy_configuration_error", Cause::Misconfigured),
+            Self::WakeFailed => (503, "destination_unavailable", Cause::WakeFailed),
             Self::NotReady => (504, "destination_unavailable", Cause::ReadinessTimeout),
             Self::Unreachable(_) => (504, "connection_timeout", Cause::Unreachable),
             Self::HeaderTimeout => (504, "http_response_timeout", Cause::ResponseHeaderTimeout),

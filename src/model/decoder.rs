@@ -65,7 +65,10 @@ impl Decoder {
         let scaling = self.purpose == Purpose::Scaling;
         Ok(match kind {
             Kind::HttpScaledObject | Kind::InterceptorRoute if scaling => {
-                of_spec(Object::Scaling(scaling::Decoded::new(kind, spec).into()))
+                let mut decoded = scaling::Decoded::new(kind, spec);
+                decoded.is_stalled = scaling::is_stalled(json);
+                let fingerprint = self.hash(&(spec, uid, decoded.is_stalled));
+                (Object::Scaling(decoded.into()), fingerprint)
             }
             Kind::HttpScaledObject | Kind::InterceptorRoute => of_spec(Object::Route(
                 Route::decode(kind, key, (created, uid), annotations::shared_with(&metadata.annotations), spec).into(),

@@ -31,6 +31,6 @@ pub use object::{Object, Update};
 pub use policy::{Policy, Tls};
 pub use problem::{Class, Diagnosis, Problem};
 pub use route::{Route, RouteSpec};
-pub use scaled_object::ScaledObject;
-pub use scaling::Scaling;
+pub use scaled_object::{Pause, ScaledObject, Workload};
+pub use scaling::{Scaling, WAKE_STALLED};
 pub use service::{Endpoint, Service, Slice};

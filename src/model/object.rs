@@ -17,7 +17,7 @@ pub enum Object {
     Ingress(Box<Ingress>),
     IngressClass(IngressClass),
     Policy(Box<Policy>),
-    ScaledObject(Box<ScaledObject>),
+    ScaledObject(Arc<ScaledObject>),
     Service(Box<Service>),
     Slice(Box<Slice>),
     Files(Arc<Files>),

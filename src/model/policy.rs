@@ -35,6 +35,7 @@ pub struct Policy {
     pub emptiness: Option<&'static str>,
     pub limits: Option<PodLimits>,
     pub dont_wake: Vec<DontWake>,
+    pub waits_for_kubelet: bool,
     pub waiting_page: Option<WaitingPage>,
     /// Keys of counts.
     pub wake_with: Vec<Key>,
@@ -115,6 +116,7 @@ impl Policy {
             let entry = self.keep(dont_wake(&format!("spec.dontWake[{index}]"), key, given, size));
             self.dont_wake.extend(entry);
         }
+        self.waits_for_kubelet = spec.wake.is_some_and(|wake| wake.probe_pods == Some(false));
         self.waiting_page = spec.waiting_page.and_then(|given| self.keep(waiting_page(key, given)));
         self.wake_with = spec.wake_with.iter().flatten().map(|name| key.sibling(name)).collect();
         self.retry = spec.retry.and_then(|given| self.keep(retry(&given)));
@@ -136,7 +138,8 @@ impl Policy {
 /// Unless it is asked for strict validation, the API server prunes unknown fields. An empty policy or section
 /// is the only trace that this leaves.
 fn emptiness(spec: &api::Spec) -> Option<&'static str> {
-    let api::Spec { target_refs: _, limits, dont_wake, waiting_page, wake_with, retry, cache, allow_cidrs, tls } = spec;
+    let api::Spec { target_refs: _, limits, dont_wake, wake, waiting_page, wake_with, retry, cache, allow_cidrs, tls } =
+        spec;
     match (limits, tls) {
         (
             _,
@@ -150,8 +153,10 @@ fn emptiness(spec: &api::Spec) -> Option<&'static str> {
             }),
         ) => Some("spec.tls: the section says nothing"),
         (Some(api::Limits { per_pod: None, max_queued: None }), _) => Some("spec.limits: the section says nothing"),
+        _ if matches!(wake, Some(api::Wake { probe_pods: None })) => Some("spec.wake: the section says nothing"),
         (None, None)
             if dont_wake.is_none()
+                && wake.is_none()
                 && waiting_page.is_none()
                 && wake_with.is_none()
                 && retry.is_none()

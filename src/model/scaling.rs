@@ -10,6 +10,8 @@ use super::key::Kind;
 use crate::api::http_scaled_object::{self, DEFAULT_TARGET};
 use crate::wake::WindowSpec;
 
+/// The condition in which the scaler says why a route's wake is not getting on.
+pub const WAKE_STALLED: &str = "WakeStalled";
 const FIELD: &str = "spec.scalingMetric.requestRate";
 const DEFAULT_WINDOW: (Duration, Duration) = (Duration::from_mins(1), Duration::from_secs(1));
 
@@ -28,6 +30,11 @@ pub struct Rate {
 }
 
 impl Scaling {
+    /// What a route without a metric scales on.
+    pub fn unset() -> Self {
+        Self::of(Kind::HttpScaledObject, "{}")
+    }
+
     /// What the scaler makes of a route's spec, which is given as JSON.
     pub fn of(kind: Kind, spec: &str) -> Self {
         Decoded::new(kind, spec).scaling
@@ -38,6 +45,8 @@ impl Scaling {
 /// stop it from scaling.
 pub struct Decoded {
     pub scaling: Scaling,
+    /// Its status says that a wake is stalled.
+    pub is_stalled: bool,
     window_is_bad: bool,
 }
 
@@ -68,13 +77,22 @@ impl Decoded {
             (None, Some(_)) => None,
             (None, None) => Some(target(spec.target_pending_requests.unwrap_or(DEFAULT_TARGET))),
         };
-        Self { scaling: Scaling { concurrency, rate }, window_is_bad }
+        Self { scaling: Scaling { concurrency, rate }, is_stalled: false, window_is_bad }
     }
 
     pub(super) fn inherit(&mut self, former: &Self) {
         if let (true, Some(rate), Some(former)) = (self.window_is_bad, &mut self.scaling.rate, former.scaling.rate) {
             *rate = Rate { target: rate.target, ..former };
         }
+    }
+}
+
+/// Whether a whole route object has the condition [`WAKE_STALLED`], and it is true.
+pub(super) fn is_stalled(json: &str) -> bool {
+    json.contains(WAKE_STALLED) && {
+        let object: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == WAKE_STALLED && condition["status"] == "True")
     }
 }
 

@@ -18,7 +18,8 @@ pub struct Service {
     pub external_name: Option<Arc<str>>,
     pub prefers_ipv6: bool,
     pub is_headless: bool,
-    pub has_selector: bool,
+    /// In the form of a `labelSelector`.
+    pub selector: Option<Arc<str>>,
     pub cluster_ips: Box<[IpAddr]>,
 }
 
@@ -27,12 +28,14 @@ pub struct NamedPort {
     pub number: u16,
     /// A Service's `targetPort`, if that is a number.
     pub target: Option<u16>,
+    /// The same, if it is a name.
+    pub target_name: Option<Arc<str>>,
     pub protocol: AppProtocol,
 }
 
 impl std::hash::Hash for NamedPort {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.name, self.number, self.target, self.protocol as u8).hash(state);
+        (&self.name, self.number, self.target, &self.target_name, self.protocol as u8).hash(state);
     }
 }
 
@@ -86,13 +89,14 @@ impl Service {
             _ => None,
         };
         let prefers_ipv6 = spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6");
+        let terms: Vec<_> = spec.selector.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
         let cluster_ips = spec.cluster_ips.as_deref().unwrap_or(spec.cluster_ip.as_slice());
         Ok(Self {
             ports: tcp_ports(spec.ports),
             external_name,
             prefers_ipv6,
             is_headless: cluster_ips.iter().any(|address| address == "None"),
-            has_selector: spec.selector.is_some_and(|selector| !selector.is_empty()),
+            selector: (!terms.is_empty()).then(|| terms.join(",").into()),
             cluster_ips: cluster_ips.iter().filter_map(|address| address.parse().ok()).collect(),
         })
     }
@@ -100,7 +104,7 @@ impl Service {
     /// Whether the slice lists pods that the Service selects, as opposed to addresses that someone wrote down.
     /// The label alone could be forged, but the controller corrects such a slice if its Service has a selector.
     pub fn selects(&self, slice: &Slice) -> bool {
-        self.has_selector && slice.is_managed
+        self.selector.is_some() && slice.is_managed
     }
 
     /// Whether a route may name this port. A Service that is only a DNS name need not list its ports.
@@ -177,11 +181,12 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
             Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
             _ => AppProtocol::Http,
         };
-        let target = match port.target_port {
-            Some(IntOrString::Int(number @ 1..)) => u16::try_from(number).ok(),
-            _ => None,
+        let (target, target_name) = match port.target_port {
+            Some(IntOrString::Int(number @ 1..)) => (u16::try_from(number).ok(), None),
+            Some(IntOrString::String(name)) if !name.is_empty() => (None, Some(name.into())),
+            _ => (None, None),
         };
-        Some(NamedPort { name: port.name.unwrap_or_default(), number: port.port?, target, protocol })
+        Some(NamedPort { name: port.name.unwrap_or_default(), number: port.port?, target, target_name, protocol })
     })
     .collect()
 }

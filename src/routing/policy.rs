@@ -24,6 +24,8 @@ pub struct Policy {
     pub backend_https: bool,
     pub limits: Option<PodLimits>,
     pub dont_wake: Box<[DontWake]>,
+    /// No pod is used before the kubelet calls it ready.
+    pub waits_for_kubelet: bool,
     pub waiting_page: Option<WaitingPage>,
     pub retry: Option<Retry>,
     pub cache: Option<CachePolicy>,

@@ -22,6 +22,12 @@ pub struct Targets {
     pub rate: Option<f64>,
 }
 
+impl From<Scaling> for Targets {
+    fn from(scaling: Scaling) -> Self {
+        Self { concurrency: scaling.concurrency.map(f64::from), rate: scaling.rate.map(|rate| f64::from(rate.target)) }
+    }
+}
+
 impl Targets {
     pub fn each(self) -> impl Iterator<Item = (Measure, f64)> {
         let concurrency = self.concurrency.map(|target| (Measure::Concurrency, target));
@@ -69,10 +75,14 @@ impl Catalog {
                 )
             }));
         };
-        Ok(Targets {
-            concurrency: scaling.concurrency.map(f64::from),
-            rate: scaling.rate.map(|rate| f64::from(rate.target)),
-        })
+        Ok(Targets::from(*scaling))
+    }
+
+    /// The kind of the route that is served under `key`.
+    pub fn kind_of(&self, key: &str) -> Option<Kind> {
+        let kinds =
+            [(Kind::InterceptorRoute, &self.interceptor_routes), (Kind::HttpScaledObject, &self.http_scaled_objects)];
+        kinds.into_iter().find_map(|(kind, objects)| objects.contains_key(key).then_some(kind))
     }
 
     /// The window of the route's rate. One is kept for other routes too, so that a change of

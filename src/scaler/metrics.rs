@@ -17,6 +17,7 @@ pub struct Metrics {
     fresh: IntGauge,
     stale: IntGauge,
     pub wakes: IntCounter,
+    pub raises: IntCounterVec,
     pub streams: IntGauge,
     pub activations: IntCounterVec,
     pub unavailable: IntCounter,
@@ -58,6 +59,13 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
         "Interceptors that may have requests but have not answered lately.",
     )),
     wakes: register(IntCounter::new("wakegate_scaler_wakes_total", "First requests for a sleeping route.")),
+    raises: register(IntCounterVec::new(
+        Opts::new(
+            "wakegate_scaler_raises_total",
+            "Tries to raise a workload from zero ahead of KEDA, by result: raised or failed.",
+        ),
+        &["result"],
+    )),
     streams: register(IntGauge::new("wakegate_scaler_streams", "Open StreamIsActive streams.")),
     activations: register(IntCounterVec::new(
         Opts::new(

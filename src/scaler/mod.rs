@@ -3,6 +3,9 @@
 //! A `link` to each interceptor feeds its counts to the `tracker`. When the tracker sees a request, the `announcer`
 //! decides when KEDA is told. KEDA's calls (`service`) read the tracker and the `catalog` of scaling targets. All three
 //! are behind one lock in `state`, which is never held across an await.
+//!
+//! In a cluster, the `raiser` also lifts a wanted workload from zero when KEDA is late, and the `reporter` writes the
+//! causes of stalled wakes to the routes.
 
 mod announcer;
 mod catalog;
@@ -11,15 +14,19 @@ mod fleet;
 mod link;
 mod metrics;
 mod proto;
+mod raiser;
+mod reporter;
 mod server;
 mod service;
+mod stalls;
 mod state;
 mod tasks;
 mod tls;
 mod tracker;
 mod trigger;
+mod wanted;
 
 pub use server::Server;
 pub use state::{Options, Scaler};
-pub use tasks::run;
+pub use tasks::{act, run};
 pub use tls::{ServerTls, TlsFiles};

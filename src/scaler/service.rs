@@ -4,10 +4,11 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::Stream;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::{
     Scaler,
@@ -22,9 +23,29 @@ use super::{
     trigger::{Metric, Trigger},
 };
 
+/// How long `GetMetricSpec` waits for a route that may have been applied together with its ScaledObject.
+const ROUTE_GRACE: Duration = Duration::from_secs(1);
+
 pub struct Service(pub Arc<Scaler>);
 
 impl Service {
+    /// Succeeds even while the route is missing. After an error, KEDA would open no stream and would not try again
+    /// for up to 1,000 seconds. The other calls still name the missing route, and the operator has KEDA correct the
+    /// HPA once the route exists.
+    async fn metrics_for_spec(&self, trigger: &Trigger<'_>) -> Result<Vec<Metric>, Status> {
+        let known = async {
+            loop {
+                let changed = self.0.catalog_changed.notified();
+                let metrics = trigger.metrics(&self.0.state.lock().catalog);
+                match metrics {
+                    Err(error) if error.code() == Code::NotFound => changed.await,
+                    metrics => return metrics,
+                }
+            }
+        };
+        tokio::time::timeout(ROUTE_GRACE, known).await.unwrap_or_else(|_| Ok(trigger.provisional_metrics()))
+    }
+
     fn read(&self, trigger: &Trigger<'_>) -> Result<(Vec<Metric>, Reading), Status> {
         let mut state = self.0.state.lock();
         let metrics = trigger.metrics(&state.catalog)?;
@@ -122,7 +143,7 @@ impl ExternalScaler for Service {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<GetMetricSpecResponse>, Status> {
-        let metrics = Trigger::parse(request.get_ref())?.metrics(&self.0.state.lock().catalog)?;
+        let metrics = self.metrics_for_spec(&Trigger::parse(request.get_ref())?).await?;
         let spec = |metric: Metric| MetricSpec {
             metric_name: metric.name,
             target_size: rounded_up(metric.target),

@@ -14,10 +14,13 @@ use super::{
     catalog::Catalog,
     demand::Signal,
     metrics::METRICS,
+    stalls::Stalls,
     tracker::{FLEET, RecordError, ReplicaId, Tracker, Update},
+    wanted::Wanted,
 };
+use crate::model::Key;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Options {
     /// `None` takes the port from the admin Service's EndpointSlices.
     pub admin_port: Option<u16>,
@@ -27,12 +30,16 @@ pub struct Options {
     pub stale_after: Duration,
     /// How long `IsActive` stays true after a request.
     pub activity_memory: Duration,
+    /// The Service that our triggers name in `scalerAddress`. `None` takes any address for ours.
+    pub own_service: Option<Key>,
 }
 
 pub(super) struct State {
     pub(super) catalog: Catalog,
     pub(super) tracker: Tracker,
     pub(super) announcer: Announcer,
+    pub(super) wanted: Wanted,
+    pub(super) stalls: Stalls,
     stopping: bool,
 }
 
@@ -42,11 +49,15 @@ impl State {
         let window = || self.catalog.window(key);
         if let Some(signal) = self.tracker.record(replica, update, window)? {
             self.announcer.signal(key, signal);
+            self.wanted.signal(key, signal);
             self.announcer.signal(FLEET, Signal::Served);
             if signal == Signal::Wake {
                 METRICS.wakes.inc();
                 tracing::debug!(route = key, "waking");
             }
+        }
+        if let Update::Snapshot(report) | Update::Change(report) = update {
+            self.stalls.record(replica, report);
         }
         Ok(())
     }
@@ -60,22 +71,30 @@ pub struct Scaler {
     pub(super) rescheduled: Notify,
     /// Notified when readiness may have changed.
     pub(super) fleet_changed: Notify,
+    /// Notified when a route has begun to want a first pod.
+    pub(super) newly_wanted: Notify,
+    /// Notified when routes have come, changed or gone.
+    pub(super) catalog_changed: Notify,
 }
 
 impl Scaler {
     pub fn new(options: Options) -> Arc<Self> {
         LazyLock::force(&METRICS);
         Arc::new(Self {
-            options,
             state: Mutex::new(State {
                 catalog: Catalog::default(),
                 tracker: Tracker::new(options.stale_after, options.activity_memory),
                 announcer: Announcer::default(),
+                wanted: Wanted::default(),
+                stalls: Stalls::default(),
                 stopping: false,
             }),
+            options,
             health: HealthReporter::new(),
             rescheduled: Notify::new(),
             fleet_changed: Notify::new(),
+            newly_wanted: Notify::new(),
+            catalog_changed: Notify::new(),
         })
     }
 
@@ -97,6 +116,9 @@ impl Scaler {
         let result = change(&mut state);
         if state.announcer.next_due() != due {
             self.rescheduled.notify_one();
+        }
+        if state.wanted.has_new() {
+            self.newly_wanted.notify_one();
         }
         result
     }

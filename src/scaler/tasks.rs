@@ -5,8 +5,9 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tonic_health::ServingStatus;
 
-use super::{Scaler, fleet::Fleet, metrics::METRICS};
-use crate::source::ScalerFeed;
+use super::{Scaler, fleet::Fleet, metrics::METRICS, raiser, reporter};
+use crate::source::{self, ScaledObjects, ScalerFeed};
+use crate::workload::Api;
 
 /// How often replicas are checked for having turned stale.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
@@ -21,6 +22,17 @@ pub async fn run(scaler: &Arc<Scaler>, feed: ScalerFeed) -> Infallible {
     }
 }
 
+/// Does the scaler's writing to the cluster until it is dropped. With manifests, there is none to do.
+pub async fn act(scaler: &Scaler, source: source::Options) -> Result<Infallible, source::Error> {
+    let Some(api) = source.origin.client().map(Api) else { return std::future::pending().await };
+    let scaled_objects = ScaledObjects::default();
+    tokio::select! {
+        failed = scaled_objects.follow(source) => failed,
+        never = raiser::run(scaler, api.clone(), &scaled_objects) => Ok(never),
+        never = reporter::run(scaler, api) => Ok(never),
+    }
+}
+
 async fn follow(scaler: &Arc<Scaler>, mut feed: ScalerFeed) -> Infallible {
     let mut fleet = Fleet::new(scaler.clone());
     loop {
@@ -31,9 +43,12 @@ async fn follow(scaler: &Arc<Scaler>, mut feed: ScalerFeed) -> Infallible {
                 state.catalog.set(kind, key.as_str(), scaling);
                 let window = state.catalog.window(key.as_str());
                 state.tracker.resize(key.as_str(), window);
+                state.stalls.stored.remove(&(kind, key));
             }
+            state.stalls.stored.extend(update.stalled);
             state.catalog.synced = true;
         });
+        scaler.catalog_changed.notify_waiters();
         if let Some(endpoints) = update.interceptors {
             fleet.set(&endpoints);
         }

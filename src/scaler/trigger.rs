@@ -9,7 +9,7 @@ use super::{
     proto::ScaledObjectRef,
     tracker::FLEET,
 };
-use crate::model::Kind;
+use crate::model::{Kind, Scaling};
 
 const INTERCEPTOR_ROUTE: &str = "interceptorRoute";
 const HTTP_SCALED_OBJECT: &str = "httpScaledObject";
@@ -92,19 +92,27 @@ impl<'a> Trigger<'a> {
 
     /// The metrics, under the names that existing HorizontalPodAutoscalers already contain.
     pub fn metrics(&self, catalog: &Catalog) -> Result<Vec<Metric>, Status> {
+        let route = match self.subject {
+            Subject::Route(kind) => catalog.targets(kind, &self.key())?,
+            Subject::Fleet(_) | Subject::Service(_) => return Ok(self.provisional_metrics()),
+        };
+        Ok(self.metrics_with(route))
+    }
+
+    /// The metrics as they would be if the route had no `scalingMetric`.
+    pub fn provisional_metrics(&self) -> Vec<Metric> {
+        self.metrics_with(Scaling::unset().into())
+    }
+
+    fn metrics_with(&self, route: Targets) -> Vec<Metric> {
         let name = self.name;
-        Ok(match self.subject {
-            Subject::Route(kind @ Kind::InterceptorRoute) => {
-                each_metric(&format!("http_{name}"), catalog.targets(kind, &self.key())?)
-            }
-            Subject::Route(kind) => {
-                let targets = catalog.targets(kind, &self.key())?;
-                targets.each().map(|(measure, target)| self.only_metric(measure, target)).collect()
-            }
+        match self.subject {
+            Subject::Route(Kind::InterceptorRoute) => each_metric(&format!("http_{name}"), route),
+            Subject::Route(_) => route.each().map(|(measure, target)| self.only_metric(measure, target)).collect(),
             Subject::Fleet(target) => vec![self.only_metric(Measure::Concurrency, target)],
             // No object's name has an underscore, so these cannot collide with a route's.
             Subject::Service(targets) => each_metric(&format!("http_service_{name}"), targets),
-        })
+        }
     }
 
     /// Whether the metric's name says what it measures. Where it does not, there is one metric,

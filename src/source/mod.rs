@@ -10,6 +10,7 @@ mod metrics;
 mod options;
 mod publisher;
 mod reviewer;
+mod scaled_objects;
 mod scaler_feed;
 mod snapshot;
 #[cfg(test)]
@@ -20,5 +21,6 @@ pub use feed::Seen;
 pub use options::{HostOptions, Options, Origin};
 pub use publisher::{Outputs, Publisher};
 pub use reviewer::Reviewer;
+pub use scaled_objects::ScaledObjects;
 pub use scaler_feed::ScalerFeed;
 pub use snapshot::Snapshot;

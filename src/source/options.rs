@@ -14,6 +14,15 @@ pub enum Origin {
     Manifests(PathBuf),
 }
 
+impl Origin {
+    pub fn client(&self) -> Option<kube::Client> {
+        match self {
+            Self::Cluster(client) => Some(client.clone()),
+            Self::Manifests(_) => None,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Options {
     pub origin: Origin,

@@ -17,7 +17,7 @@ use crate::net::tls::Hosts;
 use crate::routing::Table;
 use crate::store::{Changes, Need, Scope, Subscription};
 use crate::upstream::Egress;
-use crate::wake::Registry;
+use crate::wake::{Registry, WakeSender};
 
 /// What a table that forwards requests needs beside its routes.
 const FOR_SERVING: [(Kind, Need); 3] =
@@ -55,6 +55,10 @@ impl Publisher {
         let compiler = Compiler::new(Arc::clone(&outputs.counts), options.hosts.shared.clone(), false);
         let feed = Feed::start(options, Purpose::Routing, subscriptions, &health)?;
         Ok(Self { feed, compiler, guards: Guards::default(), guarded_services: Set::default(), outputs, health })
+    }
+
+    pub fn announce_wakes_to(&mut self, monitor: WakeSender) {
+        self.compiler.announce_wakes_to(monitor);
     }
 
     /// Never ends.

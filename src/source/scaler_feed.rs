@@ -4,7 +4,7 @@ use super::error::Error;
 use super::feed::Feed;
 use super::options::Options;
 use crate::health::Health;
-use crate::model::{Endpoint, Key, Kind, Object, Purpose, Scaling};
+use crate::model::{Endpoint, Id, Key, Kind, Object, Purpose, Scaling, Set};
 use crate::store::{Need, Scope, Subscription};
 
 pub struct ScalerFeed {
@@ -15,6 +15,8 @@ pub struct ScalerFeed {
 pub struct ScalerUpdate {
     /// The routes that changed; `None` for a deleted one. Two kinds may share a key.
     pub routes: Vec<(Kind, Key, Option<Scaling>)>,
+    /// Those of them whose status says that a wake is stalled.
+    pub stalled: Set<Id>,
     /// Every endpoint of the admin Service, when any has changed.
     pub interceptors: Option<Vec<Endpoint>>,
 }
@@ -50,7 +52,10 @@ impl ScalerFeed {
         }
         for (kind, key) in changes.objects.into_iter().filter(|(kind, _)| kind.is_route()) {
             let scaling = match store.get(kind, &key) {
-                Some(Object::Scaling(decoded)) => Some(decoded.scaling),
+                Some(Object::Scaling(decoded)) => {
+                    update.stalled.extend(decoded.is_stalled.then(|| (kind, key.clone())));
+                    Some(decoded.scaling)
+                }
                 _ => None,
             };
             update.routes.push((kind, key, scaling));

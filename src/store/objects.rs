@@ -1,5 +1,7 @@
 //! The latest version of every object, with the indexes that keep a change local.
 
+use std::sync::Arc;
+
 use super::index::Index;
 use super::subscription::{Availability, Subscription};
 use crate::model::{Id, Ingress, IngressClass, Key, Kind, Map, Object, Policy, ScaledObject, Set, Slice, Update};
@@ -123,16 +125,21 @@ impl Store {
     }
 
     /// The ScaledObjects with a trigger for `subject`, which is a route or an Ingress's backend, in order of name.
-    pub fn scaled_objects(&self, subject: &Key) -> Vec<(&Key, &ScaledObject)> {
+    pub fn scaled_objects(&self, subject: &Key) -> Vec<(&Key, &Arc<ScaledObject>)> {
         let keys = self.scaled_objects_by_subject.get(subject).iter();
         let mut found: Vec<_> = keys
             .filter_map(|key| match self.get(Kind::ScaledObject, key)? {
-                Object::ScaledObject(scaled_object) => Some((key, &**scaled_object)),
+                Object::ScaledObject(scaled_object) => Some((key, scaled_object)),
                 _ => None,
             })
             .collect();
         found.sort_by_key(|(key, _)| *key);
         found
+    }
+
+    /// Every subject that some ScaledObject has a trigger for.
+    pub fn scaled_subjects(&self) -> impl Iterator<Item = &Key> {
+        self.scaled_objects_by_subject.keys()
     }
 
     /// Whether it is known that no ScaledObject has a trigger for `subject`.

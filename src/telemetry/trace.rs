@@ -1,6 +1,7 @@
 //! The spans of a proxied request, and W3C trace context in its headers.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use http::header::{HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Version};
@@ -61,6 +62,11 @@ impl RequestSpan {
         }
     }
 
+    /// Notes that something has just happened.
+    pub fn add_event(&mut self, name: &'static str) {
+        self.0.0.add_event(name, Vec::new());
+    }
+
     /// Makes this span the parent of whatever the backend records.
     pub fn inject(&self, headers: &mut HeaderMap) {
         TraceContextPropagator::new().inject_context(&self.context(), &mut Outgoing(headers));
@@ -87,6 +93,15 @@ pub struct ColdStartSpan {
 }
 
 impl ColdStartSpan {
+    /// Notes a phase of the wake, which was reached `ago`.
+    pub fn add_phase(&mut self, phase: &'static str, ago: Duration) {
+        self.span.add_event_with_timestamp(phase, SystemTime::now() - ago, Vec::new());
+    }
+
+    pub fn set_stall(&mut self, reason: String) {
+        self.span.set_attribute(KeyValue::new("wakegate.cold_start.stall", reason));
+    }
+
     /// Ends the wait.
     pub fn finish(mut self, outcome: &'static str) {
         self.outcome = outcome;

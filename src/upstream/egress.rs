@@ -51,7 +51,7 @@ impl Egress {
     }
 
     /// The checks that hold for every backend.
-    pub(super) fn check(&self, address: SocketAddr) -> Result<(), Prohibited> {
+    pub fn check(&self, address: SocketAddr) -> Result<(), Prohibited> {
         let ip = address.ip().to_canonical();
         // Linux takes the unspecified address to mean this machine.
         let is_loopback = ip.is_loopback() || ip.is_unspecified();

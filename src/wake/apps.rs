@@ -23,10 +23,10 @@ impl<S: Eq + Hash, P> Default for Apps<S, P> {
 }
 
 impl<S: Clone + Eq + Hash, P: Clone + PartialEq> Apps<S, P> {
-    pub fn get_or_make(&self, service: &S, port: &P, make: impl FnOnce() -> App) -> Arc<App> {
+    pub fn get_or_make(&self, service: &S, port: &P, make: impl FnOnce() -> Arc<App>) -> Arc<App> {
         let mut ports = self.0.entry(service.clone()).or_default();
         ports.iter().filter(|(known, _)| known == port).find_map(|(_, app)| app.upgrade()).unwrap_or_else(|| {
-            let app = Arc::new(make());
+            let app = make();
             ports.push((port.clone(), Arc::downgrade(&app)));
             app
         })

@@ -1,4 +1,4 @@
-//! An app's last wakes: what caused each, and how long it took.
+//! An app's last wakes: what caused each, where its time went, and why it stalled.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -6,9 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use super::stall::Stall;
+use super::timeline::{Phase, Step, Timeline};
 use crate::clock::Moment;
 
 const KEPT_WAKES: usize = 5;
+const KEPT_ROUTES: usize = 16;
 /// This is KEDA's default cooldown. After so long without demand KEDA has given up, and new demand is a new wake.
 pub(super) const ABANDONED_AFTER: Duration = Duration::from_mins(5);
 
@@ -44,11 +49,78 @@ pub struct Wake {
     last_demand: AtomicU64,
     /// When a pod became ready, or `None` if the wake was abandoned first.
     ended: OnceLock<Option<Moment>>,
+    timeline: Timeline,
+    /// Why it is not getting on, and when that was last found to be so.
+    stall: Mutex<Option<(Arc<Stall>, Moment)>>,
+    /// The keys of the routes that have asked for it.
+    routes: Mutex<Vec<Arc<str>>>,
 }
 
 impl Wake {
     pub fn new(now: Moment, cause: WakeCause) -> Arc<Self> {
-        Arc::new(Self { started: now, cause, last_demand: AtomicU64::new(now.0), ended: OnceLock::new() })
+        Arc::new(Self {
+            started: now,
+            cause,
+            last_demand: AtomicU64::new(now.0),
+            ended: OnceLock::new(),
+            timeline: Timeline::default(),
+            stall: Mutex::default(),
+            routes: Mutex::default(),
+        })
+    }
+
+    pub fn last_demand(&self) -> Moment {
+        Moment(self.last_demand.load(Relaxed))
+    }
+
+    pub fn routes(&self) -> Vec<Arc<str>> {
+        self.routes.lock().clone()
+    }
+
+    pub(super) fn add_route(&self, key: &Arc<str>) {
+        let mut routes = self.routes.lock();
+        if routes.len() < KEPT_ROUTES && !routes.contains(key) {
+            routes.reserve_exact(1);
+            routes.push(Arc::clone(key));
+        }
+    }
+
+    /// Notes a phase on the way to a ready pod. One that is seen only after the wake has ended is left out.
+    pub fn mark(&self, phase: Phase, now: Moment) {
+        if self.ended.get().is_none() {
+            self.timeline.mark(phase, now);
+        }
+    }
+
+    /// The app has answered a caller. Returns whether that was its first answer since this wake.
+    pub(super) fn note_reply(&self, now: Moment) -> bool {
+        let is_first = self.succeeded().is_some() && self.timeline.mark(Phase::FirstReply, now);
+        if is_first {
+            self.steps().last().inspect(Step::observe);
+        }
+        is_first
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        self.timeline.steps(self.started)
+    }
+
+    pub fn has_reached(&self, phase: Phase) -> bool {
+        self.steps().any(|step| step.phase == phase)
+    }
+
+    /// Why it is not getting on. A wake that has ended keeps its last stall.
+    pub fn stall(&self) -> Option<Arc<Stall>> {
+        self.stall.lock().as_ref().map(|(stall, _)| Arc::clone(stall))
+    }
+
+    pub fn set_stall(&self, stall: Option<Stall>, as_of: Moment) {
+        *self.stall.lock() = stall.map(|stall| (Arc::new(stall), as_of));
+    }
+
+    /// When it was last found to be beyond healing, if it is.
+    pub(super) fn hopeless_as_of(&self) -> Option<Moment> {
+        self.stall.lock().as_ref().filter(|(stall, _)| stall.is_final).map(|(_, as_of)| *as_of)
     }
 
     /// When the app got its pod. `None` while the wake goes on, or if it was abandoned.
@@ -61,7 +133,7 @@ impl Wake {
     }
 
     pub fn is_under_way(&self, now: Moment) -> bool {
-        self.ended.get().is_none() && now.since(Moment(self.last_demand.load(Relaxed))) < ABANDONED_AFTER
+        self.ended.get().is_none() && now.since(self.last_demand()) < ABANDONED_AFTER
     }
 }
 
@@ -87,8 +159,18 @@ impl Wakes {
 
     /// Ends the newest wake: as a success if it is still under way, and otherwise as abandoned.
     pub(super) fn end(&self, now: Moment) {
+        let Some(wake) = self.newest_first.front() else { return };
+        let has_succeeded = wake.is_under_way(now);
+        if has_succeeded {
+            wake.mark(Phase::Ready, now);
+            wake.steps().for_each(|step| step.observe());
+        }
+        let _ = wake.ended.set(has_succeeded.then_some(now));
+    }
+
+    pub(super) fn abandon(&self) {
         if let Some(wake) = self.newest_first.front() {
-            let _ = wake.ended.set(wake.is_under_way(now).then_some(now));
+            let _ = wake.ended.set(None);
         }
     }
 

@@ -24,6 +24,7 @@ const FAULT_GRACE: Duration = Duration::from_secs(5);
 /// Only a free pod wakes a held caller, so it looks for other changes this often.
 const REVIEW_WHILE_AWAKE: Duration = Duration::from_secs(1);
 const REVIEW_WHILE_ASLEEP: Duration = Duration::from_secs(2);
+const REVIEW_WHILE_HOPELESS: Duration = Duration::from_millis(250);
 
 /// The limits that one caller waits under.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +54,8 @@ pub enum Refusal {
     /// Pods are ready, and none has accepted a connection for a long time.
     Unreachable(Option<BoxError>),
     NoBackend(Fault),
+    /// The wake cannot heal by itself.
+    Hopeless,
 }
 
 /// It keeps the caller's place in the limits from one wait to the next.
@@ -70,6 +73,8 @@ struct Waiting {
     turn: Option<Turn>,
     /// The wake that the last call of [`Hold::demand`] found.
     wake: Option<Arc<Wake>>,
+    /// The last wake that it was held for.
+    awaited: Option<Arc<Wake>>,
     /// When it first found the app asleep.
     asleep_since: Option<Moment>,
     cold_start: Option<ColdStart>,
@@ -131,6 +136,7 @@ impl<'a> Hold<'a> {
         };
 
         (waiting.refused_since, waiting.refusal) = (None, None);
+        let hopeless_as_of = waiting.awaited.insert(Arc::clone(&wake)).hopeless_as_of();
         let cold_start = waiting.cold_start.get_or_insert_with(|| ColdStart {
             counts: Arc::clone(self.counts),
             began: now,
@@ -144,7 +150,13 @@ impl<'a> Hold<'a> {
             cold_start.deadline = Some(now);
             return Err(Refusal::NotReady);
         }
-        Ok([timeout, fault_due].into_iter().flatten().fold(now + REVIEW_WHILE_ASLEEP, Moment::min))
+        // A finding from before the caller came may have been put right since.
+        if hopeless_as_of.is_some_and(|as_of| as_of >= asleep_since) {
+            cold_start.deadline = Some(now);
+            return Err(Refusal::Hopeless);
+        }
+        let confirmation_due = hopeless_as_of.map(|_| now + REVIEW_WHILE_HOPELESS);
+        Ok([timeout, fault_due, confirmation_due].into_iter().flatten().fold(now + REVIEW_WHILE_ASLEEP, Moment::min))
     }
 
     /// Stands in line until a pod has room for the caller.
@@ -169,6 +181,12 @@ impl<'a> Hold<'a> {
         if let Some(waiting) = &mut self.waiting {
             waiting.refused_since = None;
         }
+    }
+
+    /// The app has answered the caller. Returns whether that was its first answer since the wake that was awaited.
+    pub fn note_reply(&mut self) -> bool {
+        let awaited = self.waiting.as_mut().and_then(|waiting| waiting.awaited.take());
+        awaited.is_some_and(|wake| wake.note_reply(Moment::now()))
     }
 
     /// The caller goes elsewhere. It still counts as held until [`Self::release`].
@@ -242,7 +260,13 @@ impl Drop for ColdStart {
             None => (WakeOutcome::Cancelled, now),
         };
         self.counts.observe_wait(outcome, self.began, ended);
-        if let Some(span) = self.span.take() {
+        if let Some(mut span) = self.span.take() {
+            for step in self.wake.steps().filter(|step| step.at >= self.began) {
+                span.add_phase(step.phase.label(), now.since(step.at));
+            }
+            if let Some(stall) = self.wake.stall() {
+                span.set_stall(stall.reason.to_string());
+            }
             span.finish(outcome.label());
         }
     }

@@ -1,8 +1,12 @@
 //! Probes, `/queue` and `/metrics`.
 
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::support::{Call, Manifests, Metrics, Pod, RawClient, Wakegate, fetch, repository, route, workload};
+use crate::support::{
+    Call, Manifests, Metrics, Pod, RawClient, Wakegate, fetch, read_head, repository, route, soon, workload,
+};
 
 #[tokio::test]
 async fn before_the_first_table_it_is_alive_but_neither_healthy_nor_ready() {
@@ -91,4 +95,24 @@ async fn stalled_clients_cannot_lock_out_a_probe() {
     }
     assert_eq!(fetch(gate.admin(), "/readyz").await.status, 200);
     assert!(gate.open_files() < before + 100);
+}
+
+#[tokio::test]
+async fn a_flood_of_connections_does_not_evict_the_scalers_stream() {
+    let manifests = Manifests::new([route("shop")]);
+    let gate = Wakegate::interceptor().manifests(&manifests).start().await;
+    let mut stream = TcpStream::connect(gate.admin()).await.unwrap();
+    stream.write_all(b"GET /queue/stream HTTP/1.1\r\nHost: admin\r\n\r\n").await.unwrap();
+    read_head(&mut stream).await.unwrap();
+    let mut flood = Vec::new();
+    for _ in 0..100 {
+        flood.push(TcpStream::connect(gate.admin()).await.unwrap());
+    }
+    assert_eq!(soon("an eviction", flood[0].read(&mut [0])).await.unwrap(), 0);
+
+    let _held = tokio::spawn(gate.get("shop.test", "/"));
+    let mut lines = String::new();
+    while !lines.contains("default/shop") {
+        lines.push(stream.read_u8().await.expect("the stream stays open").into());
+    }
 }

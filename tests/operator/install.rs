@@ -167,7 +167,8 @@ async fn check_queries(cluster: &Cluster, exported: &str) {
         let names: Vec<&str> = words.filter(|word| prefixes.iter().any(|prefix| word.starts_with(prefix))).collect();
         assert!(!names.is_empty(), "{query}");
         for name in names {
-            assert!(exported.contains(&format!("# TYPE {} ", name.trim_end_matches("_bucket"))), "no metric {name}");
+            let family = ["_bucket", "_sum", "_count"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
+            assert!(exported.contains(&format!("# TYPE {family} ")), "no metric {name}");
         }
     }
 }

@@ -96,8 +96,10 @@ async fn wrong_metadata_gets_an_error_that_says_what_to_fix() {
     for (name, advice) in
         [("nothing", "there is no InterceptorRoute default/nothing"), ("old", "use the trigger key httpScaledObject")]
     {
-        let error = keda.route(name).specs().await.unwrap_err();
+        let error = keda.route(name).values("").await.unwrap_err();
         assert!(error.message().contains(advice), "{error}");
         assert_eq!(keda.route(name).is_active().await, Err(Code::NotFound));
     }
+    // An error here would send KEDA into its long back-off.
+    assert_eq!(keda.route("nothing").specs().await.unwrap(), [figure("http_nothing_concurrency", 100, 100.0)]);
 }

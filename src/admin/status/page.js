@@ -3,7 +3,8 @@
 
 /**
  * @typedef {{secondsAgo: number, tookSeconds: number | null, underWay: boolean, method: string, path: string,
- *   userAgent: string}} Wake
+ *   userAgent: string, timeline: {phase: string, seconds: number}[],
+ *   stall: {reason: string, message: string} | null}} Wake
  * @typedef {{address: string, userAgent: string, activeSeconds: number}} Client
  * @typedef {{hosts: string[], paths: string[], headers: string[]}} Rule
  * @typedef {{names: string[], notAfter: string | null}} Certificate
@@ -62,7 +63,24 @@ function duration(seconds) {
 /** @param {Wake} wake */
 function outcome(wake) {
   if (wake.tookSeconds !== null) return `took ${duration(wake.tookSeconds)}`;
+  if (wake.stall) return `${wake.underWay ? "stalled" : "failed"}: ${wake.stall.reason}`;
   return wake.underWay ? "under way" : "no pod came";
+}
+
+/**
+ * A bar with a part for each phase, and the same in words.
+ * @param {Wake} wake
+ */
+function timeline({ timeline: steps }) {
+  if (!steps.length) return "";
+  const total = steps.reduce((sum, step) => sum + step.seconds, 0.001);
+  const parts = steps.map((step) => {
+    const part = el("span", step.phase);
+    part.style.flexGrow = String((100 * step.seconds) / total);
+    return part;
+  });
+  const words = steps.map((step) => el("span", step.phase, `${step.phase.replace("_", " ")} +${duration(step.seconds)}`));
+  return el("div", "timeline", el("div", "bar", ...parts), el("small", "", "signal", ...words));
 }
 
 /** @param {Wake} wake */
@@ -119,6 +137,7 @@ function detail(route) {
   const agent = (userAgent) => el("small", "", userAgent || "no user agent");
   const wakes = route.wakes.map((wake) => [
     ago(wake), el("b", "", outcome(wake)), " · ", el("code", "", `${wake.method} ${wake.path}`), agent(wake.userAgent),
+    timeline(wake), wake.stall ? el("div", "stall", wake.stall.message) : "",
   ]);
   const clients = route.clients.map((client) => [
     `active ${number(client.activeSeconds)} s`, el("code", "", client.address), agent(client.userAgent),

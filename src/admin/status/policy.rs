@@ -20,6 +20,7 @@ impl<'a> PolicyStatus<'a> {
             ("backendTLS", policy.backend_tls.as_ref().map(|_| "on, with the policy's own settings".into())),
             ("limits", policy.limits.and_then(limits)),
             ("dontWake", counted(policy.dont_wake.len(), "rule")),
+            ("wake", policy.waits_for_kubelet.then(|| "waits for the kubelet's probes".into())),
             ("waitingPage", policy.waiting_page.as_ref().map(|page| format!("after {:?}", page.after))),
             ("retry", policy.retry.as_ref().map(retry)),
             ("cache", policy.cache.as_ref().and_then(cache)),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -10,7 +11,7 @@ use super::policy::PolicyStatus;
 use crate::clock::Moment;
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Rule};
-use crate::wake::{Snapshot, Wake};
+use crate::wake::{Snapshot, Stall, Wake};
 
 const PLOT_POINTS: usize = 30;
 
@@ -86,9 +87,18 @@ struct WakeStatus {
     seconds_ago: f64,
     took_seconds: Option<f64>,
     under_way: bool,
+    timeline: Vec<StepStatus>,
+    stall: Option<Arc<Stall>>,
     method: Box<str>,
     path: Box<str>,
     user_agent: Box<str>,
+}
+
+#[derive(Serialize)]
+struct StepStatus {
+    phase: &'static str,
+    /// The time since the phase before.
+    seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -160,6 +170,11 @@ impl WakeStatus {
             seconds_ago: now.since(wake.started).as_secs_f64(),
             took_seconds: wake.took().map(|took| took.as_secs_f64()),
             under_way: wake.is_under_way(now),
+            timeline: wake
+                .steps()
+                .map(|step| StepStatus { phase: step.phase.label(), seconds: step.took.as_secs_f64() })
+                .collect(),
+            stall: wake.stall(),
             method: wake.cause.method.clone(),
             path: wake.cause.path.clone(),
             user_agent: wake.cause.user_agent.clone(),

@@ -1,6 +1,7 @@
 //! `wakegate explain`.
 
 mod outcome;
+mod stall;
 
 use std::io::Write;
 use std::net::IpAddr;
@@ -14,6 +15,7 @@ use crate::app;
 use crate::routing::{Candidate, HostPattern, Route, RouteKind, Verdict, normalize_host};
 use crate::source::Snapshot;
 use crate::telemetry::log::escaped;
+use crate::workload::Api;
 
 /// Show which route a request would take and why, without sending it
 #[derive(clap::Args)]
@@ -46,10 +48,23 @@ pub fn run(Args { url, headers, method, client, source }: Args) -> app::Result {
     let mut selection = source.selection();
     selection.hosts.claims.get_or_insert_with(|| HostArgs::record_in("wakegate"));
     let reads_ingresses = selection.ingress_class.is_some();
-    let snapshot = app::block_on(async { Ok(Snapshot::take(&selection.connect().await?).await?) })?;
+    let report = app::block_on(async {
+        let source = selection.connect().await?;
+        let snapshot = Snapshot::take(&source).await?;
+        let mut report = explain(&snapshot, &request, url.path(), reads_ingresses);
+        if let Some(client) = source.origin.client()
+            && let Ok(Some(found)) = snapshot.table().find(&request.host, url.path(), &request.headers)
+        {
+            match stall::find(Api(client), found.route).await {
+                Ok(stall) => report.extend(stall.map(|stall| ("stalled", stall))),
+                Err(error) => report.push(("note", format!("cannot tell whether a wake would stall: {error}"))),
+            }
+        }
+        Ok(report)
+    })?;
 
     let mut out = std::io::stdout().lock();
-    for (label, text) in explain(&snapshot, &request, url.path(), reads_ingresses) {
+    for (label, text) in report {
         writeln!(out, "{:<10}{}", format!("{label}:"), escaped(&text))?;
     }
     Ok(())
@@ -114,6 +129,7 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
             ("backend TLS", policy.backend_tls.is_some()),
             ("limits", policy.limits.is_some()),
             ("dontWake", !policy.dont_wake.is_empty()),
+            ("wake", policy.waits_for_kubelet),
             ("waitingPage", policy.waiting_page.is_some()),
             ("wakeWith", !snapshot.wake_with(route).is_empty()),
             ("retry", policy.retry.is_some()),

@@ -16,7 +16,7 @@ use super::exchange::Exchange;
 use super::hold::{Diversion, Waiter};
 use crate::clock::Moment;
 use crate::upstream::Choice;
-use crate::wake::DIAL_FOR;
+use crate::wake::{DIAL_FOR, Phase};
 
 pub(super) async fn to_target(
     exchange: &mut Exchange,
@@ -33,6 +33,11 @@ pub(super) async fn to_target(
         };
         let pause = match attempt(exchange, waiter, waiter.hold.app().backend(), lease, &mut tries).await? {
             Attempt::Response(response) => {
+                if waiter.hold.note_reply()
+                    && let Some(span) = &mut exchange.record.span
+                {
+                    span.add_event(Phase::FirstReply.label());
+                }
                 let pause = retry::pause(exchange, waiter.route, response.status(), tries.responses);
                 let Some((pause, spare)) = pause.zip(tries.spare.take()) else { return Ok(Ok(response)) };
                 spare.restore(&mut exchange.request.head);

@@ -99,7 +99,9 @@ pub(super) fn review(
             }
             Ok(Break(Diversion::answer(static_reply::configured(exchange, placeholder, Cause::Placeholder)?)))
         }
-        (Err(Refusal::NotReady | Refusal::NoBackend(_)), _) if has_fallback => Ok(Break(Diversion::Fallback)),
+        (Err(Refusal::NotReady | Refusal::Hopeless | Refusal::NoBackend(_)), _) if has_fallback => {
+            Ok(Break(Diversion::Fallback))
+        }
         (Err(refusal), _) => Err(refusal.into()),
     }
 }

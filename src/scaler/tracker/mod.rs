@@ -397,6 +397,11 @@ impl Tracker {
         present.unwrap_or(if recent { Demand::Recent } else { Demand::Idle })
     }
 
+    /// The fresh replicas on which the route is waiting for a first pod.
+    pub fn waking_replicas(&self, key: &str) -> impl Iterator<Item = ReplicaId> {
+        self.fresh_entries(key).filter(|entry| entry.cold).map(|entry| entry.replica)
+    }
+
     pub fn fleet_health(&self) -> FleetHealth {
         let mut fleet_health = FleetHealth::default();
         let now = Instant::now();

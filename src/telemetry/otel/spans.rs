@@ -67,6 +67,10 @@ impl SpanExporter for Console {
 fn print(span: &SpanData) -> std::io::Result<()> {
     let attributes: serde_json::Map<_, _> =
         span.attributes.iter().map(|pair| (pair.key.to_string(), pair.value.to_string().into())).collect();
+    let events = span
+        .events
+        .iter()
+        .map(|event| serde_json::json!({"name": event.name, "time": jiff::Timestamp::try_from(event.timestamp).ok()}));
     let line = serde_json::json!({
         "name": span.name,
         "traceId": span.span_context.trace_id().to_string(),
@@ -75,6 +79,7 @@ fn print(span: &SpanData) -> std::io::Result<()> {
         "start": jiff::Timestamp::try_from(span.start_time).ok(),
         "seconds": span.end_time.duration_since(span.start_time).unwrap_or_default().as_secs_f64(),
         "attributes": attributes,
+        "events": events.collect::<Vec<_>>(),
     });
     writeln!(std::io::stdout(), "{line}")
 }

@@ -14,6 +14,7 @@ use super::series::{Histogram, SeriesList};
 use super::{FrequentClient, HistogramSnapshot, RequestSeries, WakeOutcome, Window, WindowSpec};
 use crate::clock::Moment;
 use crate::wake::demand::{ABANDONED_AFTER, Wake};
+use crate::wake::stall::Stall;
 
 /// How long a request shows in `Concurrency`, so that a scaler polling every 500 ms cannot miss it.
 const PULSE: Duration = Duration::from_secs(1);
@@ -215,12 +216,20 @@ impl RouteCounts {
         let is_new = !notes.wake.as_ref().is_some_and(|(own, _)| Arc::ptr_eq(own, wake))
             || !notes.is_waking(now, self.held() > 0);
         notes.wakes_joined += u64::from(is_new);
+        if is_new {
+            wake.add_route(&self.key);
+        }
         notes.wake = Some((Arc::clone(wake), now));
         if is_new || now >= notes.last_signal + SIGNAL_INTERVAL {
             notes.last_signal = now;
             self.common.signal(Arc::clone(self));
             self.signal_followers(&notes);
         }
+    }
+
+    /// Why the last wake that this route asked for is not getting on.
+    pub fn stall(&self) -> Option<Arc<Stall>> {
+        self.history.get()?.notes.lock().wake.as_ref()?.0.stall()
     }
 
     fn signal_followers(&self, notes: &Notes) {

@@ -324,6 +324,16 @@ spec:
                     - name
                     type: object
                 type: object
+              wake:
+                description: How the app is woken.
+                properties:
+                  probePods:
+                    description: >-
+                      Whether wakegate runs a new pod's probes itself, and uses the pod before the
+                      kubelet calls it ready. The default is true. False holds for every route to the
+                      same Service port.
+                    type: boolean
+                type: object
               wakeWith:
                 description: >-
                   Routes in this namespace that stay active while this one is. `service:NAME`

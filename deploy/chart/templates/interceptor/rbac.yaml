@@ -12,6 +12,23 @@ watched:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- if .Values.interceptor.readPods }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # These explain a wake that has no pod.
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get]
+  {{- range .Values.scaleTargets }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource }}/scale]
+    verbs: [get]
+  {{- end }}
+  {{- end }}
   {{- if .Values.ingress.enabled }}
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]

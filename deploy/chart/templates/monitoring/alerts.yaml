@@ -16,7 +16,7 @@ spec:
           labels: { severity: warning }
           annotations:
             summary: Requests for {{ $route }} have been waiting for 10 minutes.
-            description: Its workload has no ready pod, or too few. Look at the route's Scaled condition and at the pods.
+            description: Its workload has no ready pod, or too few. The route's WakeStalled condition says why.
         - alert: WakegateRequestsRejected
           expr: sum by (route_namespace, route_name) (rate(interceptor_cold_start_rejections_total{ {{- $own -}} }[5m])) > 0
           for: 5m

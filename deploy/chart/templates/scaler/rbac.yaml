@@ -2,7 +2,29 @@
 watched:
   - apiGroups: [http.keda.sh]
     resources: [httpscaledobjects, interceptorroutes]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
+  # The cause of a stalled wake goes into the route's status and an Event.
+  - apiGroups: [http.keda.sh]
+    resources: [httpscaledobjects/status, interceptorroutes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if .Values.ingress.enabled }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  {{- end }}
+  {{- if .Values.scaler.raiseFromZero }}
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [get, list, watch]
+  {{- range .Values.scaleTargets }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource }}/scale]
+    verbs: [get, update]
+  {{- end }}
+  {{- end }}
 own:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

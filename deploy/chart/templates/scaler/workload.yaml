@@ -5,6 +5,7 @@ env:
   KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE: {{ .Release.Namespace | quote }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "wakegate.fullname" . }}-interceptor-admin
   KEDA_HTTP_SCALER_TARGET_ADMIN_PORT: "9090"
+  WAKEGATE_SCALER_SERVICE: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-scaler
   {{- with .Values.watchNamespaces }}
   KEDA_HTTP_WATCH_NAMESPACE: {{ join "," . | quote }}
   {{- end }}
