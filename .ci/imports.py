@@ -31,6 +31,7 @@ ORDER = [
     "model",
     "api",
     "http",
+    "tcp",
     "routing",
     "wake",
     "upstream",

@@ -21,6 +21,7 @@ mod routing;
 mod scaler;
 mod source;
 mod store;
+mod tcp;
 mod telemetry;
 mod upstream;
 mod wake;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode, Uri};
+use tokio::sync::watch;
 
+use super::ports::Listening;
 use super::probes::Probes;
 use super::reply::{self, Reply};
 use super::status::Status;
@@ -16,6 +18,7 @@ pub struct Admin {
     pub counts: Arc<Registry>,
     pub feed: Feed,
     pub status: Status,
+    pub listening: watch::Receiver<Listening>,
     /// The status page answers anyone, and not only on loopback.
     pub is_status_public: bool,
 }
@@ -30,6 +33,9 @@ impl Admin {
             "/queue" | "/queue/stream" if !self.probes.source.is_synced() => starting(),
             "/queue" => queue::reply(&self.counts),
             "/queue/stream" => self.feed.respond(),
+            "/ports" => {
+                reply::whole("application/json", serde_json::to_vec(&*self.listening.borrow()).unwrap_or_default())
+            }
             "/metrics" => metrics::with_routes(&self.counts),
             "/" | "/status" | "/status.json" if !is_loopback && !self.is_status_public => reply::text(
                 StatusCode::FORBIDDEN,

@@ -2,6 +2,7 @@
 
 pub mod interceptor;
 pub mod metrics;
+pub mod ports;
 pub mod probes;
 mod queue;
 pub mod reply;

@@ -11,25 +11,28 @@ use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
+use super::service_ports::{Protocols, ServicePorts};
 use super::settings::{Data, Live, Settings};
 use super::{Result, Selection, Signals, bind, block_on, cgroup, control, raise_open_file_limit};
 use crate::admin::interceptor::Admin;
+use crate::admin::ports::Listening;
 use crate::admin::probes::Probes;
 use crate::admin::status::Status;
 use crate::admin::stream::Feed;
 use crate::admin::{metrics, reply, server};
 use crate::clock::or_never;
 use crate::health::Health;
-use crate::http::{self, Phase, Proxy};
+use crate::http::{self, Entrance, Phase, Proxy};
 use crate::model::Key;
-use crate::net::listen::Server;
+use crate::net::listen::{Listener, Server};
 use crate::net::memory::{self, Capacity, Memory, cost};
 use crate::net::tls::{self, Hosts, Tls};
 use crate::routing::Table;
-use crate::source::Outputs;
+use crate::source::{Outputs, WantedPorts};
+use crate::tcp;
 use crate::telemetry::{log, otel, trace::Tracer};
 use crate::upstream::Egress;
-use crate::wake::Registry;
+use crate::wake::{Admission, Registry};
 
 pub struct Options {
     pub selection: Selection,
@@ -86,12 +89,14 @@ struct Shared {
     tls: Tls,
     health: Health,
     ready: Arc<AtomicBool>,
+    listening: watch::Sender<Listening>,
 }
 
 #[derive(Clone, Copy)]
 struct Sizing {
     workers: usize,
     capacity: Capacity,
+    admission: &'static Admission,
 }
 
 /// Serves until a signal has come and the traffic has drained.
@@ -110,13 +115,15 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         tls: Tls::load(options.tls.clone())?,
         health: Health::default(),
         ready: Arc::default(),
+        listening: watch::Sender::default(),
     };
     let sizing = size(&options);
     let memory_setting = options.limits.memory;
     tokio::spawn(memory::govern(sizing.capacity.memory, move || memory_limit(memory_setting)));
     let exporters = otel::start(otel, Some(route_metrics(&shared.counts)));
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
-    let server = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
+    let (server, _listeners) = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
+    let ports = serve_service_ports(&options, &shared, sizing, &server, &proxy);
     let feed = serve_admin(&options.ports, &shared)?;
 
     std::sync::LazyLock::force(&crate::wake::PHASE_SECONDS);
@@ -131,21 +138,23 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         counts: shared.counts,
         egress: shared.egress,
         tls: shared.hosts,
+        ports,
         settings: options.settings_config_map.map(|key| (key, settings_sender)),
     };
     let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls, monitor)?;
     let live = Live::new(options.settings)?;
     let outcome = tokio::select! {
-        never = go_live(&shared.health, &shared.ready, live, settings, &proxy) => match never {},
+        never = go_live(&shared.health, &shared.ready, &shared.listening, live, settings, &proxy) => match never {},
         signal = signals.recv() => Ok(signal),
         error = control => Err(error),
     };
 
+    shared.listening.send_modify(|listening| listening.serving = false);
     // A replica that was never ready is in no load balancer, so it has nothing to wait for.
     if shared.ready.swap(false, Relaxed) {
         let (cause, delay) = (*outcome.as_ref().unwrap_or(&"failure"), options.shutdown_delay);
         tracing::info!(cause, ?delay, "shutting down");
-        stop(server, &proxy, &mut signals, delay, options.drain_timeout).await;
+        stop(&server, sizing.admission, &mut signals, delay, options.drain_timeout).await;
     }
     feed.close().await;
     outcome.map(drop)
@@ -175,7 +184,7 @@ fn size(options: &Options) -> Sizing {
         connect_timeout = ?settings.timeouts.connect,
         "starting"
     );
-    Sizing { workers, capacity }
+    Sizing { workers, capacity, admission: Admission::new(&capacity, workers) }
 }
 
 fn memory_limit(setting: Option<usize>) -> Option<usize> {
@@ -200,6 +209,7 @@ fn proxy_options(options: &Options, shared: &Shared, sizing: Sizing, tracer: Opt
         }),
         workers: sizing.workers,
         capacity: sizing.capacity,
+        admission: sizing.admission,
         egress: Arc::clone(&shared.egress),
         header_timeout: limits.header_timeout,
         idle_timeout: limits.idle_timeout,
@@ -220,18 +230,57 @@ fn proxy_options(options: &Options, shared: &Shared, sizing: Sizing, tracer: Opt
     }
 }
 
-fn serve_traffic(ports: &Ports, shared: &Shared, sizing: Sizing, proxy: &Arc<Proxy>) -> Result<Server> {
+fn serve_traffic(
+    ports: &Ports,
+    shared: &Shared,
+    sizing: Sizing,
+    proxy: &Arc<Proxy>,
+) -> Result<(Arc<Server>, Vec<Listener>)> {
     let mut listeners = vec![(bind("proxy", ports.address, ports.proxy)?, None)];
     if let Some(port) = ports.proxy_tls {
         let tls = shared.tls.acceptor(Arc::clone(&shared.hosts))?;
         listeners.push((bind("proxy-tls", ports.address, port)?, Some(tls)));
     }
-    let mut server = Server::start(sizing.workers, sizing.capacity)?;
-    for (listener, tls) in listeners {
+    let server = Server::start(sizing.workers, sizing.capacity)?;
+    let listeners = listeners.into_iter().map(|(listener, tls)| {
         let (proxy, cost) = (Arc::clone(proxy), cost::CONNECTION + if tls.is_some() { cost::TLS } else { 0 });
-        server.listen(listener, cost, move |accepted| Arc::clone(&proxy).serve(accepted, tls.clone()))?;
-    }
-    Ok(server)
+        server.listen(listener, cost, move |accepted| Arc::clone(&proxy).serve(accepted, Entrance::Shared(tls.clone())))
+    });
+    let listeners = listeners.collect::<std::io::Result<_>>()?;
+    Ok((Arc::new(server), listeners))
+}
+
+/// Listens on whichever ports are sent to the result.
+fn serve_service_ports(
+    options: &Options,
+    shared: &Shared,
+    sizing: Sizing,
+    server: &Arc<Server>,
+    proxy: &Arc<Proxy>,
+) -> watch::Sender<WantedPorts> {
+    let http = Arc::clone(proxy);
+    let tcp = tcp::Proxy::new(tcp::Options {
+        table: Arc::clone(&shared.table),
+        egress: Arc::clone(&shared.egress),
+        admission: sizing.admission,
+        capacity: sizing.capacity,
+        direct_pod_routing: options.forwarding.direct_pod_routing,
+        max_held: options.limits.held_per_route,
+        timeouts: Box::new(move || {
+            let http::Defaults { readiness, connect, .. } = http.defaults();
+            tcp::Timeouts { readiness, connect }
+        }),
+    });
+    let ports = ServicePorts {
+        server: Arc::clone(server),
+        address: options.ports.address,
+        protocols: Arc::new(Protocols { table: Arc::clone(&shared.table), http: Arc::clone(proxy), tcp }),
+        egress: Arc::clone(&shared.egress),
+        listening: shared.listening.clone(),
+    };
+    let (sender, wanted) = watch::channel(WantedPorts::new());
+    tokio::spawn(ports.follow(wanted));
+    sender
 }
 
 /// Opens the admin and metrics ports, and returns the feed that scalers read there.
@@ -255,6 +304,7 @@ fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
         feed: feed.clone(),
         status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
         is_status_public: ports.is_status_public,
+        listening: shared.listening.subscribe(),
     });
     let listener = bind("admin", ports.address, ports.admin)?;
     server::serve(listener, move |request| {
@@ -267,6 +317,7 @@ fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
 async fn go_live(
     health: &Health,
     ready: &AtomicBool,
+    listening: &watch::Sender<Listening>,
     mut live: Live,
     mut data: watch::Receiver<Data>,
     proxy: &Proxy,
@@ -276,6 +327,7 @@ async fn go_live(
         live.update(&data.borrow_and_update(), proxy);
     }
     ready.store(true, Relaxed);
+    listening.send_modify(|listening| listening.serving = true);
     tracing::info!("ready");
     while data.changed().await.is_ok() {
         live.update(&data.borrow_and_update(), proxy);
@@ -284,7 +336,7 @@ async fn go_live(
 }
 
 /// Serves on while load balancers notice, then drains. A further signal skips the phase under way.
-async fn stop(mut server: Server, proxy: &Proxy, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
+async fn stop(server: &Server, admission: &Admission, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
     server.wind_down();
     tokio::select! {
         () = tokio::time::sleep(delay) => {}
@@ -298,7 +350,7 @@ async fn stop(mut server: Server, proxy: &Proxy, signals: &mut Signals, delay: D
         _ = tokio::time::timeout(timeout.saturating_sub(last_moment), server.drain()) => {}
         signal = signals.recv() => tracing::warn!(signal, "the drain was cut short"),
     }
-    proxy.release_held();
+    admission.close();
     if tokio::time::timeout(last_moment, server.drain()).await.is_ok() {
         tracing::info!("drained");
     } else {

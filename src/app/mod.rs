@@ -9,6 +9,7 @@ mod operator_metrics;
 mod process;
 pub mod scaler;
 mod selection;
+mod service_ports;
 pub mod settings;
 
 pub use listen::bind;

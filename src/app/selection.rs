@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::model::Key;
 use crate::source::{self, HostOptions, Origin};
 use crate::watch;
 
@@ -14,6 +15,7 @@ pub struct Selection {
     pub ignored_namespaces: Vec<String>,
     pub ingress_class: Option<String>,
     pub hosts: HostOptions,
+    pub service_ports: Option<Key>,
 }
 
 impl Selection {
@@ -33,6 +35,7 @@ impl Selection {
             ignored_namespaces: self.ignored_namespaces,
             ingress_class: self.ingress_class,
             hosts: self.hosts,
+            service_ports: self.service_ports,
         }
     }
 }

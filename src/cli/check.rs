@@ -30,7 +30,14 @@ pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCo
     let mut hosts = hosts.options();
     hosts.claims.get_or_insert_with(|| HostArgs::record_in("wakegate"));
     let origin = Origin::Manifests(PathBuf::new());
-    let options = Options { origin, namespaces: Vec::new(), ignored_namespaces: Vec::new(), ingress_class, hosts };
+    let options = Options {
+        origin,
+        namespaces: Vec::new(),
+        ignored_namespaces: Vec::new(),
+        ingress_class,
+        hosts,
+        service_ports: None,
+    };
     let snapshot = Snapshot::of_files(&paths, &options);
 
     let mut findings: Vec<_> = snapshot.mistakes.iter().map(|mistake| (true, mistake.to_string())).collect();

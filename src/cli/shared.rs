@@ -64,6 +64,9 @@ pub struct ClusterArgs {
     /// Serve the Ingresses of this class [default: none, and no Ingress or Secret is read]
     #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
     pub ingress_class: Option<String>,
+    /// The ConfigMap in which the operator records the ports of adopted Services [default: none, and none is adopted]
+    #[arg(long, env = "WAKEGATE_SERVICE_PORTS", value_name = "NAMESPACE/NAME", value_parser = values::key)]
+    pub service_ports: Option<Key>,
     #[command(flatten)]
     pub hosts: HostArgs,
 }
@@ -108,6 +111,7 @@ impl ClusterArgs {
             ignored_namespaces: self.ignore_namespaces,
             ingress_class: self.ingress_class,
             hosts: self.hosts.options(),
+            service_ports: self.service_ports,
         }
     }
 }

@@ -96,13 +96,13 @@ fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endp
     // With no ready endpoint, kube-proxy falls back on terminating ones, which would escape the check on addresses.
     let may_stray =
         store.slices(key).any(|slice| !service.selects(slice) && !slice.unready.is_empty()) && pods.is_empty();
-    let address = number.filter(|_| !service.is_headless && !may_stray);
-    Endpoints {
-        ready,
-        pods,
-        service: address.map(|port| ServiceAddress { host: Arc::clone(dns_name), port }),
-        ..endpoints
-    }
+    let port = number.filter(|_| !service.is_headless && !may_stray);
+    // An adopted Service's own address leads back to wakegate.
+    let host = match store.private_service(key) {
+        Some(private) => store.service(&private).map(|_| format!("{}.{}", private.name(), private.namespace()).into()),
+        None => Some(Arc::clone(dns_name)),
+    };
+    Endpoints { ready, pods, service: host.zip(port).map(|(host, port)| ServiceAddress { host, port }), ..endpoints }
 }
 
 fn is_foreign(store: &Store, key: &Key, service: &Service) -> bool {

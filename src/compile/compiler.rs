@@ -165,7 +165,8 @@ impl Compiler {
         }
         for id in &changes.objects {
             stale.extend(self.readers_of(id.clone()));
-            if COMPILED.contains(&id.0) {
+            let is_adopted = || store.adopted(&id.1).is_some() || self.nodes.contains_key(id);
+            if COMPILED.contains(&id.0) || (id.0 == Kind::Service && is_adopted()) {
                 stale.insert(id.clone());
             }
         }
@@ -237,7 +238,9 @@ fn objecting_target(route: &Route) -> Option<&App> {
 }
 
 fn compiled(store: &Store) -> impl Iterator<Item = Id> {
-    COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone())))
+    let adopted = store.all(Kind::Service).filter(|(key, _)| store.adopted(key).is_some());
+    let others = COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone())));
+    others.chain(adopted.map(|(key, _)| (Kind::Service, key.clone())))
 }
 
 /// The object that a route came from.
@@ -246,6 +249,7 @@ pub fn id_of(route: &Route) -> Id {
         RouteKind::InterceptorRoute => Kind::InterceptorRoute,
         RouteKind::HttpScaledObject => Kind::HttpScaledObject,
         RouteKind::Ingress => Kind::Ingress,
+        RouteKind::Service => Kind::Service,
     };
     (kind, Key::new(&route.id.namespace, &route.id.name))
 }

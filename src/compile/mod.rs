@@ -13,6 +13,7 @@ mod node;
 mod ownership;
 mod policy;
 mod route;
+mod service;
 mod tls;
 mod wake_with;
 

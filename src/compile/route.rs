@@ -36,6 +36,7 @@ impl Builder<'_> {
             }
             Object::Route(route) => vec![self.route(id, route)],
             Object::Ingress(_) => self.ingress(key, store.ingress(key)?),
+            Object::Service(_) => self.service(key, store.adopted(key)?),
             Object::Policy(given) => {
                 policy::review(&mut self.lookup, key, given);
                 return Some(Vec::new());
@@ -160,6 +161,6 @@ impl Builder<'_> {
     }
 }
 
-fn route_id(kind: RouteKind, key: &Key) -> RouteId {
+pub(super) fn route_id(kind: RouteKind, key: &Key) -> RouteId {
     RouteId { namespace: key.namespace().into(), name: key.name().into(), kind }
 }

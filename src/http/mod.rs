@@ -21,3 +21,4 @@ mod service;
 
 pub use options::{Defaults, Options, Phase};
 pub use proxy::Proxy;
+pub use service::Entrance;

@@ -11,13 +11,14 @@ use crate::net::tls::Connector;
 use crate::routing::Table;
 use crate::telemetry::trace::Tracer;
 use crate::upstream::Egress;
-use crate::wake::Registry;
+use crate::wake::{Admission, Registry};
 
 #[expect(clippy::struct_excessive_bools, reason = "independent settings")]
 pub struct Options {
     pub table: Arc<ArcSwap<Table>>,
     pub counts: Arc<Registry>,
     pub egress: Arc<Egress>,
+    pub admission: &'static Admission,
     /// This is asked only about requests that match no route.
     pub phase: Box<dyn Fn() -> Phase + Send + Sync>,
     /// The same as the server's.

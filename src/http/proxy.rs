@@ -10,7 +10,6 @@ use super::cache::Cache;
 use super::{Defaults, Options};
 use crate::net::listen::Client;
 use crate::upstream::{Pinned, Pool, PoolOptions};
-use crate::wake::Admission;
 
 /// How much of the bodies of held requests is read ahead, for all of them together.
 pub(super) const READ_AHEAD_BYTES: usize = 4 * 1024 * 1024;
@@ -20,7 +19,6 @@ pub struct Proxy {
     pub(super) defaults: ArcSwap<Defaults>,
     /// One for each worker.
     pools: Box<[Arc<Pool>]>,
-    pub(super) admission: &'static Admission,
     pub(super) read_ahead: Arc<Semaphore>,
     pub(super) cache: Cache,
 }
@@ -38,16 +36,14 @@ impl Proxy {
         Arc::new(Self {
             defaults: ArcSwap::from_pointee(options.defaults),
             pools: (0..options.workers.max(1)).map(|worker| Arc::new(Pool::new(pool.clone(), worker))).collect(),
-            admission: Admission::new(&options.capacity, options.workers),
             read_ahead: Arc::new(Semaphore::new(READ_AHEAD_BYTES)),
             cache: Cache::new(options.cache_size, options.cache_max_object_size),
             options,
         })
     }
 
-    /// Answers the requests that are still held with 503, as the process is about to end.
-    pub fn release_held(&self) {
-        self.admission.close();
+    pub fn defaults(&self) -> Defaults {
+        **self.defaults.load()
     }
 
     /// Applies to requests that arrive from now on.
@@ -62,18 +58,27 @@ pub(super) struct Session {
     pub(super) client: Arc<Client>,
     /// The client's address, as `X-Forwarded-For` spells it.
     pub(super) address: HeaderValue,
+    /// The name of the Service port that the client has come to, if it is not on a shared listener.
+    pub(super) port: Option<Arc<str>>,
     /// Set once an HTTP/1 client has begun a login that binds to the connection.
     pub(super) pinned: OnceLock<Arc<Pinned>>,
 }
 
 impl Session {
-    pub(super) fn new(proxy: &Arc<Proxy>, client: &Arc<Client>) -> Arc<Self> {
+    pub(super) fn new(proxy: &Arc<Proxy>, client: &Arc<Client>, port: Option<Arc<str>>) -> Arc<Self> {
         Arc::new(Self {
             proxy: Arc::clone(proxy),
             client: Arc::clone(client),
             address: HeaderValue::try_from(client.address.to_string()).unwrap_or(HeaderValue::from_static("unknown")),
+            port,
             pinned: OnceLock::new(),
         })
+    }
+
+    /// Whether forwarding headers are believed only from trusted proxies. A Service's callers could send it any
+    /// header before it was adopted, and a gateway in front relies on that.
+    pub(super) fn is_edge(&self) -> bool {
+        self.options().is_edge && self.port.is_none()
     }
 
     pub(super) fn options(&self) -> &Options {

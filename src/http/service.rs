@@ -17,9 +17,22 @@ use crate::net::tls::Acceptor;
 
 type Handled = (Box<Exchange>, Result<Response<Body>, Error>);
 
+/// The kind of listener that a connection has come to.
+#[derive(Clone)]
+pub enum Entrance {
+    /// One that all routes share, with its TLS settings if it has any.
+    Shared(Option<Acceptor>),
+    /// The one for the Service port of this name.
+    ServicePort(Arc<str>),
+}
+
 impl Proxy {
     /// Serves one client's connection to its end.
-    pub async fn serve(self: Arc<Self>, accepted: Accepted, tls: Option<Acceptor>) {
+    pub async fn serve(self: Arc<Self>, accepted: Accepted, entrance: Entrance) {
+        let (tls, port) = match entrance {
+            Entrance::Shared(tls) => (tls, None),
+            Entrance::ServicePort(port) => (None, Some(port)),
+        };
         let options = &self.options;
         let settings = server::Settings {
             header_timeout: options.header_timeout,
@@ -27,7 +40,7 @@ impl Proxy {
             stall_timeout: options.capacity.stall_timeout,
             memory: options.capacity.memory,
         };
-        server::serve(accepted, tls, &settings, |client| service(Session::new(&self, client))).await;
+        server::serve(accepted, tls, &settings, |client| service(Session::new(&self, client, port))).await;
     }
 }
 

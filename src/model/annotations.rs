@@ -99,8 +99,9 @@ pub(super) fn shared_with(annotations: &BTreeMap<String, String>) -> SharedWith 
 /// Decodes an object's annotations, and keeps those that wakegate reads.
 pub(super) fn of_interest<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<String, String>, D::Error> {
     let all = Option::<BTreeMap<String, &RawValue>>::deserialize(json)?.into_iter().flatten();
-    let kept =
-        all.filter(|(name, _)| [SHARE_HOSTS, CLASS, IS_DEFAULT_CLASS].contains(&&**name) || split(name).is_some());
+    let kept = all.filter(|(name, _)| {
+        [SHARE_HOSTS, CLASS, IS_DEFAULT_CLASS, super::adoption::WAKE_ONLY].contains(&&**name) || split(name).is_some()
+    });
     // The API server reads a null as an empty text.
     kept.map(|(name, value)| Ok((name, serde_json::from_str::<Option<String>>(value.get())?.unwrap_or_default())))
         .collect::<serde_json::Result<_>>()

@@ -79,7 +79,7 @@ impl Decoder {
                 of_spec(ingress.map_or(Object::Ignored, |ingress| Object::Ingress(ingress.into())))
             }
             Kind::IngressClass => of_spec(Object::IngressClass(IngressClass::decode(metadata, spec)?)),
-            Kind::Service => self.hashed(Service::decode(spec)?, Object::Service),
+            Kind::Service => self.hashed(Service::decode(spec, &metadata.annotations)?, Object::Service),
             Kind::EndpointSlice if scaling => self.hashed(service::Replicas::decode(json)?, Object::Replicas),
             Kind::EndpointSlice => match metadata.service_name() {
                 Some(service) => self.hashed(Slice::decode(key.sibling(service), json)?, Object::Slice),
@@ -88,7 +88,9 @@ impl Decoder {
             Kind::ConfigMap if metadata.labels.as_ref().and_then(|labels| labels.body.as_deref()) != Some("true") => {
                 (Object::Ignored, 0)
             }
-            Kind::ConfigMap | Kind::Settings | Kind::HostClaims => self.hashed(data::files(json)?, Object::Files),
+            Kind::ConfigMap | Kind::Settings | Kind::HostClaims | Kind::ServicePorts => {
+                self.hashed(data::files(json)?, Object::Files)
+            }
             Kind::Secret => self.hashed(Secret::decode(json.as_bytes()), Object::Secret),
             Kind::ScaledObject => self.hashed(ScaledObject::decode(key, json), Object::ScaledObject),
         })

@@ -21,10 +21,12 @@ pub enum Kind {
     ScaledObject,
     /// The ConfigMap in which the operator records who owns each host.
     HostClaims,
+    /// The ConfigMap in which the operator records the interceptors' port for each port of an adopted Service.
+    ServicePorts,
 }
 
 impl Kind {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::HttpScaledObject,
         Self::InterceptorRoute,
         Self::Ingress,
@@ -37,6 +39,7 @@ impl Kind {
         Self::Secret,
         Self::ScaledObject,
         Self::HostClaims,
+        Self::ServicePorts,
     ];
     /// The kinds whose objects become routes.
     pub const ROUTES: [Self; 3] = [Self::HttpScaledObject, Self::InterceptorRoute, Self::Ingress];
@@ -50,7 +53,9 @@ impl Kind {
             Self::IngressClass => ("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
             Self::Service => ("v1", "Service", "services"),
             Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
-            Self::ConfigMap | Self::Settings | Self::HostClaims => ("v1", "ConfigMap", "configmaps"),
+            Self::ConfigMap | Self::Settings | Self::HostClaims | Self::ServicePorts => {
+                ("v1", "ConfigMap", "configmaps")
+            }
             Self::Secret => ("v1", "Secret", "secrets"),
             Self::ScaledObject => ("keda.sh/v1alpha1", "ScaledObject", "scaledobjects"),
         }

@@ -2,6 +2,7 @@
 //!
 //! Decoding never fails as a whole. A mistake stays with the object that has it, so that it harms no other.
 
+mod adoption;
 mod annotations;
 mod data;
 mod decoder;
@@ -19,6 +20,7 @@ mod scaled_object;
 mod scaling;
 mod service;
 
+pub use adoption::{Adoption, Assignment, assignments, private_name};
 pub use annotations::{Annotations, Redirect, SHARE_HOSTS, SharedWith};
 pub use data::{Files, Secret, Unusable};
 pub use decoder::{Decoder, Purpose, is_shown};

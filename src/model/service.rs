@@ -7,22 +7,44 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::adoption::{Adoption, PROXY_LABEL, SLICE_MANAGER, WAKE_ONLY};
 use super::fields::Port;
 use super::json::parse;
 use super::key::Key;
+use crate::routing::Carriage;
 use crate::upstream::AppProtocol;
 
 #[derive(Hash)]
 pub struct Service {
-    ports: Box<[NamedPort]>,
+    pub ports: Box<[NamedPort]>,
     pub external_name: Option<Arc<str>>,
     pub prefers_ipv6: bool,
     pub is_headless: bool,
-    /// In the form of a `labelSelector`.
+    /// In the form of a `labelSelector`, and without the label that asks for adoption.
     pub selector: Option<Arc<str>>,
     pub cluster_ips: Box<[IpAddr]>,
+    pub adoption: Option<Adoption>,
+    /// What in its spec keeps wakegate from carrying its traffic.
+    pub obstacle: Option<Obstacle>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Obstacle {
+    #[error("an ExternalName Service has no endpoints")]
+    ExternalName,
+    #[error("a headless Service's clients dial the app's own port, which the interceptors do not have")]
+    Headless,
+    #[error("the Service selects no pods: its selector has no label of the app's own")]
+    NoSelector,
+    #[error("the Service has a UDP or SCTP port, and wakegate carries only TCP")]
+    NotTcp,
+    #[error("a Local traffic policy needs an endpoint on the caller's node, where no interceptor need be")]
+    LocalTrafficPolicy,
+    #[error("sessionAffinity ClientIP would keep a client on one interceptor, and not on one pod")]
+    SessionAffinity,
+}
+
+#[derive(Hash)]
 pub struct NamedPort {
     pub name: Box<str>,
     pub number: u16,
@@ -31,12 +53,8 @@ pub struct NamedPort {
     /// The same, if it is a name.
     pub target_name: Option<Arc<str>>,
     pub protocol: AppProtocol,
-}
-
-impl std::hash::Hash for NamedPort {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.name, self.number, self.target, &self.target_name, self.protocol as u8).hash(state);
-    }
+    pub carriage: Carriage,
+    pub node_port: Option<u16>,
 }
 
 /// The addresses of one slice.
@@ -48,6 +66,8 @@ pub struct Slice {
     pub unready: Box<[IpAddr]>,
     /// Its label says that Kubernetes' own controller writes it.
     is_managed: bool,
+    /// Its label says that wakegate writes it, so it leads to the interceptors or repeats another slice.
+    pub is_wakegates: bool,
     /// In Unix seconds.
     pub created: i64,
 }
@@ -68,7 +88,7 @@ pub struct Endpoint {
 }
 
 impl Service {
-    pub(super) fn decode(spec: &str) -> Result<Self, String> {
+    pub(super) fn decode(spec: &str, annotations: &BTreeMap<String, String>) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Spec {
@@ -81,21 +101,41 @@ impl Service {
             cluster_ip: Option<String>,
             #[serde(rename = "clusterIPs")]
             cluster_ips: Option<Vec<String>>,
+            internal_traffic_policy: Option<String>,
+            external_traffic_policy: Option<String>,
+            session_affinity: Option<String>,
         }
-        let spec: Spec = parse("spec", spec)?;
+        let mut spec: Spec = parse("spec", spec)?;
         let external_name = match (spec.r#type.as_deref(), spec.external_name) {
             (Some("ExternalName"), Some(name)) if !name.is_empty() => Some(name.into()),
             (Some("ExternalName"), _) => return Err("spec.externalName: is required".into()),
             _ => None,
         };
         let prefers_ipv6 = spec.ip_families.iter().flatten().next().is_some_and(|family| family == "IPv6");
+        // With any value, the label leaves the Service without endpoints of its own, so any value adopts it.
+        let adoption = match spec.selector.as_mut().and_then(|selector| selector.remove(PROXY_LABEL)) {
+            Some(_) => Some(Adoption::Proxy),
+            None => annotations.get(WAKE_ONLY).filter(|value| *value == "true").map(|_| Adoption::WakeOnly),
+        };
         let terms: Vec<_> = spec.selector.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
         let cluster_ips = spec.cluster_ips.as_deref().unwrap_or(spec.cluster_ip.as_slice());
+        let is_headless = cluster_ips.iter().any(|address| address == "None");
+        let policies = [&spec.internal_traffic_policy, &spec.external_traffic_policy];
+        let obstacles = [
+            (external_name.is_some(), Obstacle::ExternalName),
+            (is_headless, Obstacle::Headless),
+            (terms.is_empty(), Obstacle::NoSelector),
+            (spec.ports.iter().flatten().any(|port| !port.is_tcp()), Obstacle::NotTcp),
+            (policies.into_iter().flatten().any(|policy| policy == "Local"), Obstacle::LocalTrafficPolicy),
+            (spec.session_affinity.is_some_and(|affinity| affinity == "ClientIP"), Obstacle::SessionAffinity),
+        ];
         Ok(Self {
+            adoption,
+            obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             ports: tcp_ports(spec.ports),
             external_name,
             prefers_ipv6,
-            is_headless: cluster_ips.iter().any(|address| address == "None"),
+            is_headless,
             selector: (!terms.is_empty()).then(|| terms.join(",").into()),
             cluster_ips: cluster_ips.iter().filter_map(|address| address.parse().ok()).collect(),
         })
@@ -140,6 +180,7 @@ impl Slice {
             ready,
             unready,
             is_managed: manager.as_deref() == Some("endpointslice-controller.k8s.io"),
+            is_wakegates: manager.as_deref() == Some(SLICE_MANAGER),
             created: slice.metadata.creation_timestamp.map_or(i64::MAX, jiff::Timestamp::as_second),
         })
     }
@@ -171,11 +212,31 @@ struct WirePort {
     target_port: Option<IntOrString>,
     protocol: Option<String>,
     app_protocol: Option<String>,
+    node_port: Option<u16>,
+}
+
+impl WirePort {
+    fn is_tcp(&self) -> bool {
+        matches!(self.protocol.as_deref(), None | Some("TCP"))
+    }
+
+    /// As in Istio, `appProtocol` decides, and without it the name does: `PROTOCOL` or `PROTOCOL-SUFFIX`.
+    fn carriage(&self) -> Carriage {
+        let named = self.app_protocol.as_deref().or(self.name.as_deref()).unwrap_or_default().to_ascii_lowercase();
+        let named = named.strip_prefix("kubernetes.io/").unwrap_or(&named);
+        match named.split('-').next() {
+            _ if named.starts_with("grpc-web") => Carriage::Http,
+            Some("http" | "ws") => Carriage::Http,
+            Some("http2" | "h2c" | "grpc") => Carriage::Http2,
+            _ => Carriage::Tcp,
+        }
+    }
 }
 
 fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
-    let tcp = ports.into_iter().flatten().filter(|port| matches!(port.protocol.as_deref(), None | Some("TCP")));
+    let tcp = ports.into_iter().flatten().filter(WirePort::is_tcp);
     tcp.filter_map(|port| {
+        let (carriage, node_port) = (port.carriage(), port.node_port);
         let protocol = match port.app_protocol.map(|name| name.to_ascii_lowercase()).as_deref() {
             Some("kubernetes.io/h2c") => AppProtocol::H2c,
             Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
@@ -186,7 +247,15 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
             Some(IntOrString::String(name)) if !name.is_empty() => (None, Some(name.into())),
             _ => (None, None),
         };
-        Some(NamedPort { name: port.name.unwrap_or_default(), number: port.port?, target, target_name, protocol })
+        Some(NamedPort {
+            name: port.name.unwrap_or_default(),
+            number: port.port?,
+            target,
+            target_name,
+            protocol,
+            carriage,
+            node_port,
+        })
     })
     .collect()
 }

@@ -18,6 +18,6 @@ pub use host::{HostPattern, normalize_host};
 pub use path::{PathKind, PathPattern};
 pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, WaitingPage};
 pub use reply::{ReplyBody, StaticReply};
-pub use route::{ColdStart, Overflow, Route, RouteId, RouteKind, StaticRoute, Timeouts};
+pub use route::{Carriage, ColdStart, Overflow, Route, RouteId, RouteKind, ServedPort, StaticRoute, Timeouts};
 pub use rule::{HeaderMatch, Rule};
 pub use table::{Match, Table};

@@ -60,6 +60,18 @@ impl Access {
         self.allow.as_deref().is_none_or(is_in) && !is_in(&self.deny)
     }
 
+    /// Why a raw TCP connection from this address may not pass. It cannot prove who it is, so a rule that asks for a
+    /// client certificate keeps it out.
+    pub fn refusal_for_tcp(&self, client: IpAddr) -> Option<&'static str> {
+        if self.closed {
+            Some("the Service's access rules cannot be applied")
+        } else if self.tls.as_ref().is_some_and(|tls| tls.client_auth.is_some()) {
+            Some("a client certificate cannot be checked on a raw TCP port")
+        } else {
+            (!self.allows(client)).then_some("this address is not allowed")
+        }
+    }
+
     /// Whether it keeps some clients out, as opposed to only sending them to HTTPS.
     pub fn is_restrictive(&self) -> bool {
         let client_auth = self.tls.as_ref().and_then(|tls| tls.client_auth.as_ref());
@@ -105,6 +117,13 @@ pub struct DontWake {
 impl DontWake {
     /// Bounds the time that a tenant's expression can take on a worker that others share.
     const USER_AGENT_BYTES: usize = 512;
+
+    /// Whether its only condition is on addresses, and `client` meets it. No other entry applies to raw TCP.
+    pub fn has_only(&self, client: IpAddr) -> bool {
+        let asks_of_http =
+            self.user_agent.is_some() || self.path.is_some() || self.methods.len() + self.headers.len() > 0;
+        !asks_of_http && self.sources.iter().any(|source| source.contains(&client))
+    }
 
     /// `path` is decoded.
     pub fn matches(&self, method: &Method, path: &[u8], headers: &HeaderMap, client: IpAddr) -> bool {

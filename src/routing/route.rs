@@ -12,6 +12,7 @@ pub enum RouteKind {
     InterceptorRoute,
     HttpScaledObject,
     Ingress,
+    Service,
 }
 
 impl RouteKind {
@@ -20,11 +21,13 @@ impl RouteKind {
             Self::InterceptorRoute => "InterceptorRoute",
             Self::HttpScaledObject => "HTTPScaledObject",
             Self::Ingress => "Ingress",
+            Self::Service => "Service",
         }
     }
 }
 
-/// The object that a route came from. An Ingress makes one route for each of its backends.
+/// The object that a route came from. An Ingress makes one route for each of its backends, and a Service one for each
+/// of its ports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RouteId {
     pub namespace: Arc<str>,
@@ -54,6 +57,38 @@ pub struct Route {
     pub rules: Arc<[Rule]>,
     /// The first static route is not the user's. It answers 404 for hosts that belong to other namespaces.
     pub excludes_hosts: bool,
+    /// Set for a port of an adopted Service. Such a route has no rules, and takes all that comes to its own listener.
+    pub port: Option<Box<ServedPort>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServedPort {
+    /// `namespace/name:port`
+    pub name: Arc<str>,
+    pub number: u16,
+    pub carriage: Carriage,
+    /// The Service's own address may lead back to wakegate, and there is no private Service to dial instead.
+    pub must_dial_pods: bool,
+}
+
+/// How a Service port's traffic is carried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Carriage {
+    /// As bytes, which wakegate does not read.
+    Tcp,
+    Http,
+    /// As HTTP, to an app that speaks HTTP/2 without TLS.
+    Http2,
+}
+
+impl Carriage {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "raw TCP",
+            Self::Http => "HTTP",
+            Self::Http2 => "HTTP/2",
+        }
+    }
 }
 
 impl Route {
@@ -76,7 +111,16 @@ impl Route {
             static_routes: Box::default(),
             policy: None,
             excludes_hosts: false,
+            port: None,
         }
+    }
+
+    pub fn is_raw_tcp(&self) -> bool {
+        self.port.as_ref().is_some_and(|port| port.carriage == Carriage::Tcp)
+    }
+
+    pub fn must_dial_pods(&self) -> bool {
+        self.port.as_ref().is_some_and(|port| port.must_dial_pods)
     }
 
     /// Whether some clients may not use it.

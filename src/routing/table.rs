@@ -18,6 +18,8 @@ pub struct Table {
     catch_all: Arc<Node>,
     /// The routes that put access rules on only some paths, by the name of their Service.
     guarded_paths: Sharded<Vec<Arc<Route>>>,
+    /// The routes of adopted Services, by the names of their ports.
+    ports: Sharded<Option<Arc<Route>>>,
 }
 
 #[derive(Debug)]
@@ -41,6 +43,7 @@ impl Table {
     }
 
     pub fn insert(&mut self, route: &Arc<Route>) {
+        self.set_port(route, Some(Arc::clone(route)));
         self.edit_guarded_paths(route, |routes| routes.push(Arc::clone(route)));
         for (index, rule) in route.rules.iter().enumerate() {
             for host in rule.hosts() {
@@ -55,6 +58,7 @@ impl Table {
 
     /// Removes the very `Arc` that was inserted.
     pub fn remove(&mut self, route: &Arc<Route>) {
+        self.set_port(route, None);
         self.edit_guarded_paths(route, |routes| routes.retain(|other| !Arc::ptr_eq(other, route)));
         for rule in route.rules.iter() {
             for host in rule.hosts() {
@@ -65,6 +69,33 @@ impl Table {
                 });
             }
         }
+    }
+
+    fn set_port(&mut self, route: &Route, to: Option<Arc<Route>>) {
+        if let Some(port) = &route.port {
+            self.ports.edit(&port.name, |slot| {
+                *slot = to;
+                slot.is_some()
+            });
+        }
+    }
+
+    /// The route of the Service port `namespace/name:port`.
+    pub fn on_port(&self, name: &str) -> Option<&Arc<Route>> {
+        self.ports.get(name)?.as_ref()
+    }
+
+    /// Like [`Self::find`], for a request that has come to a Service's own port.
+    pub fn find_on_port<'t, 'p>(&'t self, name: &str, path: &'p str) -> Result<Option<Match<'t, 'p>>, AmbiguousPath> {
+        let Some(route) = self.on_port(name) else { return Ok(None) };
+        let (path, other_readings) = readings(path);
+        for other in other_readings {
+            let mut policy_paths = route.policy.iter().flat_map(|policy| policy.paths());
+            if policy_paths.any(|pattern| pattern.matches(&path) != pattern.matches(&other)) {
+                return Err(AmbiguousPath);
+            }
+        }
+        Ok(Some(Match { route, static_route: None, path }))
     }
 
     fn edit(&mut self, host: &HostPattern, edit: impl FnOnce(&mut Node)) {
@@ -213,14 +244,15 @@ impl Table {
         root.and_then(|root| root.at(path)).map_or(&[], |node| &node.entries)
     }
 
-    /// Every route that has a rule, sorted by id.
+    /// Every route that has a rule or a port, sorted by id.
     pub fn routes(&self) -> Vec<Arc<Route>> {
-        let mut routes = Vec::new();
+        let mut routes: Vec<_> = self.ports.values().flatten().cloned().collect();
         for root in self.exact.values().chain(self.wildcards.values()).chain([&*self.catch_all]) {
             root.visit(&mut |entry| routes.push(Arc::clone(&entry.route)));
         }
         routes.sort_unstable_by(|a, b| {
-            (&a.id, a.counts.key(), Arc::as_ptr(a)).cmp(&(&b.id, b.counts.key(), Arc::as_ptr(b)))
+            let port = |route: &Route| route.port.as_ref().map(|port| port.number);
+            (&a.id, a.counts.key(), port(a), Arc::as_ptr(a)).cmp(&(&b.id, b.counts.key(), port(b), Arc::as_ptr(b)))
         });
         routes.dedup_by(|a, b| Arc::ptr_eq(a, b));
         routes

@@ -19,7 +19,7 @@ mod tests;
 pub use error::Error;
 pub use feed::Seen;
 pub use options::{HostOptions, Options, Origin};
-pub use publisher::{Outputs, Publisher};
+pub use publisher::{Outputs, Publisher, WantedPorts};
 pub use reviewer::Reviewer;
 pub use scaled_objects::ScaledObjects;
 pub use scaler_feed::ScalerFeed;

@@ -32,6 +32,8 @@ pub struct Options {
     /// Without it, no Ingress or Secret is read.
     pub ingress_class: Option<String>,
     pub hosts: HostOptions,
+    /// The ConfigMap that records the ports of adopted Services. Without it, no Service in a cluster is adopted.
+    pub service_ports: Option<Key>,
 }
 
 /// The settings of host ownership.

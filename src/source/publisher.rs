@@ -1,6 +1,6 @@
 //! The interceptor's front: keeps the published table, TLS settings and live settings current.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -9,10 +9,10 @@ use tokio::sync::watch;
 use super::error::Error;
 use super::feed::Feed;
 use super::metrics;
-use super::options::Options;
+use super::options::{Options, Origin};
 use crate::compile::{Compiler, Guards};
 use crate::health::Health;
-use crate::model::{Class, Id, Key, Kind, Object, Problem, Purpose, Set};
+use crate::model::{Assignment, Class, Id, Key, Kind, Object, Problem, Purpose, Set, assignments};
 use crate::net::tls::Hosts;
 use crate::routing::Table;
 use crate::store::{Changes, Need, Scope, Subscription};
@@ -23,11 +23,15 @@ use crate::wake::{Registry, WakeSender};
 const FOR_SERVING: [(Kind, Need); 3] =
     [(Kind::RoutePolicy, Need::IfInstalled), (Kind::Service, Need::Required), (Kind::EndpointSlice, Need::Required)];
 
+/// The ports to listen on, each with the name of the Service port that it stands for.
+pub type WantedPorts = BTreeMap<u16, Arc<str>>;
+
 pub struct Outputs {
     pub table: Arc<ArcSwap<Table>>,
     pub counts: Arc<Registry>,
     pub egress: Arc<Egress>,
     pub tls: Arc<ArcSwap<Hosts>>,
+    pub ports: watch::Sender<WantedPorts>,
     /// A ConfigMap to follow, and where its data goes. The data is empty while it is missing.
     pub settings: Option<(Key, watch::Sender<BTreeMap<String, String>>)>,
 }
@@ -39,6 +43,7 @@ pub struct Publisher {
     guarded_services: Set<Key>,
     outputs: Outputs,
     health: Health,
+    is_from_files: bool,
 }
 
 impl Publisher {
@@ -52,9 +57,22 @@ impl Publisher {
                 scope: Scope::Object(key.clone()),
             });
         }
+        let is_from_files = matches!(options.origin, Origin::Manifests(_));
+        if let Some(key) = options.service_ports.clone().filter(|_| !is_from_files) {
+            let scope = Scope::Object(key);
+            subscriptions.push(Subscription { kind: Kind::ServicePorts, need: Need::Required, scope });
+        }
         let compiler = Compiler::new(Arc::clone(&outputs.counts), options.hosts.shared.clone(), false);
         let feed = Feed::start(options, Purpose::Routing, subscriptions, &health)?;
-        Ok(Self { feed, compiler, guards: Guards::default(), guarded_services: Set::default(), outputs, health })
+        Ok(Self {
+            feed,
+            compiler,
+            guards: Guards::default(),
+            guarded_services: Set::default(),
+            outputs,
+            health,
+            is_from_files,
+        })
     }
 
     pub fn announce_wakes_to(&mut self, monitor: WakeSender) {
@@ -88,6 +106,13 @@ impl Publisher {
             metrics::TABLE_UPDATES.inc();
             metrics::ROUTES.set(self.compiler.routed.try_into().unwrap_or(i64::MAX));
         }
+        // After the table, so that no port opens before its route is there.
+        if changes.are_first
+            || changes.objects.iter().any(|(kind, _)| [Kind::ServicePorts, Kind::Service].contains(kind))
+        {
+            let wanted = self.wanted_ports();
+            self.outputs.ports.send_if_modified(|ports| std::mem::replace(ports, wanted) != *ports);
+        }
         if let Some((key, sender)) = &self.outputs.settings
             && (changes.are_first || changes.objects.contains(&(Kind::Settings, key.clone())))
         {
@@ -105,6 +130,31 @@ impl Publisher {
             tracing::info!(routes = self.compiler.routed, "routing table built");
             self.health.set_synced();
         }
+    }
+
+    /// In a cluster the operator assigns the ports. With files, each Service port is served on its own number, or
+    /// on its `nodePort` if it has one.
+    fn wanted_ports(&self) -> WantedPorts {
+        let (store, mut wanted) = (&self.feed.store, WantedPorts::new());
+        for (_, record) in store.all(Kind::ServicePorts) {
+            if let Object::Files(record) = record {
+                wanted.extend(assignments(record).map(|(port, assignment)| (port, assignment.to_string().into())));
+            }
+        }
+        let services =
+            self.is_from_files.then(|| store.all(Kind::Service).map(|(key, _)| key).collect::<BTreeSet<_>>());
+        for key in services.into_iter().flatten() {
+            let service = store.adopted(key).filter(|service| service.obstacle.is_none());
+            for port in service.into_iter().flat_map(|service| &service.ports) {
+                let name: Arc<str> = Assignment { service: key.clone(), port: port.number }.to_string().into();
+                let owner = wanted.entry(port.node_port.unwrap_or(port.number)).or_insert_with(|| Arc::clone(&name));
+                if *owner != name {
+                    let (service, owner) = (&*name, &**owner);
+                    tracing::error!(service, owner, "a Service's port is taken; give it a nodePort to listen on");
+                }
+            }
+        }
+        wanted
     }
 
     /// Logs each problem once, and keeps a series for as long as it lasts.

@@ -75,6 +75,7 @@ impl Snapshot {
             ignored_namespaces: Vec::new(),
             ingress_class: Some("wakegate".into()),
             hosts: super::options::HostOptions::default(),
+            service_ports: None,
         };
         let loader = loader(&options);
         let Loaded { updates, mistakes } = loader.load_bytes(&file, bytes);
@@ -126,8 +127,10 @@ impl Snapshot {
     /// Whether it is known that no ScaledObject acts on this route's requests.
     pub fn lacks_scaled_object(&self, route: &Route) -> bool {
         let subject = compile::subject_of(route);
-        // Files seldom hold the ScaledObject that the operator writes for an HTTPScaledObject.
-        let is_generated = !self.files.is_empty() && self.store.get(Kind::HttpScaledObject, &subject).is_some();
+        // Files seldom hold the ScaledObject that the operator writes for an HTTPScaledObject or a Service.
+        let is_generated = !self.files.is_empty()
+            && (route.port.is_some() && !route.must_dial_pods()
+                || self.store.get(Kind::HttpScaledObject, &subject).is_some());
         !is_generated && self.store.lacks_scaled_object(&subject)
     }
 

@@ -32,6 +32,7 @@ impl Rig {
     fn starting_with<'a>(purpose: Purpose, objects: impl IntoIterator<Item = &'a Value>) -> Self {
         let options = Options {
             origin: Origin::Manifests("unused".into()),
+            service_ports: None,
             namespaces: Vec::new(),
             ignored_namespaces: Vec::new(),
             ingress_class: Some("ours".into()),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::subscription::{Availability, Subscription};
+use crate::model::{Adoption, Service, assignments, private_name};
 use crate::model::{Id, Ingress, IngressClass, Key, Kind, Map, Object, Policy, ScaledObject, Set, Slice, Update};
 
 /// What has to be compiled again. An object may be listed because a related one has changed.
@@ -54,6 +55,8 @@ pub struct Store {
     pub subscriptions: Vec<(Subscription, Option<Availability>)>,
     ingress_class: Option<Key>,
     slices_by_service: Index<Key, Key>,
+    adopted_by_private: Index<Key, Key>,
+    ports_by_service: Index<Key, u16>,
     policies_by_target: Index<Id, Key>,
     namers_by_secret: Index<Key, Id>,
     scaled_objects_by_subject: Index<Key, Key>,
@@ -70,6 +73,8 @@ impl Store {
             subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
             ingress_class: ingress_class.map(|name| Key::new("", name)),
             slices_by_service: Index::default(),
+            adopted_by_private: Index::default(),
+            ports_by_service: Index::default(),
             policies_by_target: Index::default(),
             namers_by_secret: Index::default(),
             scaled_objects_by_subject: Index::default(),
@@ -105,11 +110,38 @@ impl Store {
         self.subscriptions.iter().find(|(to, _)| to.kind == kind && to.covers(namespace))?.1
     }
 
+    pub fn service(&self, key: &Key) -> Option<&Service> {
+        match self.get(Kind::Service, key)? {
+            Object::Service(service) => Some(service),
+            _ => None,
+        }
+    }
+
+    /// The Service, if it has ports on the interceptors or asks for them. One that is given back keeps them a while.
+    pub fn adopted(&self, key: &Key) -> Option<&Service> {
+        self.service(key).filter(|service| service.adoption.is_some() || !self.ports_by_service.get(key).is_empty())
+    }
+
+    /// The key of the private Service that selects this one's pods, whether or not that exists yet.
+    pub fn private_service(&self, key: &Key) -> Option<Key> {
+        let is_proxied = self.service(key)?.adoption == Some(Adoption::Proxy);
+        is_proxied.then(|| key.sibling(&private_name(key.name())))
+    }
+
+    /// The slices that list a Service's pods: its own and its private Service's, but none that wakegate has written.
     pub fn slices(&self, service: &Key) -> impl Iterator<Item = &Slice> {
-        self.slices_by_service.get(service).iter().filter_map(|key| match self.get(Kind::EndpointSlice, key)? {
-            Object::Slice(slice) => Some(&**slice),
+        let private = self.private_service(service).map_or(&[][..], |private| self.slices_by_service.get(&private));
+        let keys = self.slices_by_service.get(service).iter().chain(private);
+        keys.filter_map(|key| match self.get(Kind::EndpointSlice, key)? {
+            Object::Slice(slice) if !slice.is_wakegates => Some(&**slice),
             _ => None,
         })
+    }
+
+    fn note_endpoints(&mut self, service: &Key) {
+        for key in self.adopted_by_private.get(service).iter().chain([service]) {
+            self.changes.note_endpoints(key);
+        }
     }
 
     /// The policies that name a route. The first is the one in force, by the tie-breaks of routes.
@@ -198,7 +230,7 @@ impl Store {
         match (former, &object) {
             // The commonest change, which leaves the indexes as they are.
             (Object::Slice(former), Object::Slice(slice)) if former.service == slice.service => {
-                self.changes.note_endpoints(&slice.service);
+                self.note_endpoints(&slice.service);
             }
             (former, _) => {
                 self.index(&id, &former, false);
@@ -222,9 +254,23 @@ impl Store {
         match object {
             Object::Slice(slice) => {
                 self.slices_by_service.set(&slice.service, key, present);
-                return self.changes.note_endpoints(&slice.service);
+                return self.note_endpoints(&slice.service);
             }
-            Object::Service(_) => self.changes.note_endpoints(key),
+            Object::Service(service) => {
+                if service.adoption == Some(Adoption::Proxy) {
+                    self.adopted_by_private.set(&key.sibling(&private_name(key.name())), key, present);
+                }
+                self.note_endpoints(key);
+            }
+            Object::Files(record) if id.0 == Kind::ServicePorts => {
+                for (port, assignment) in assignments(record) {
+                    self.ports_by_service.set(&assignment.service, &port, present);
+                    // A Service that asks for adoption has its routes whatever the record says.
+                    if self.service(&assignment.service).is_some_and(|service| service.adoption.is_none()) {
+                        self.changes.note_object(Kind::Service, &assignment.service);
+                    }
+                }
+            }
             Object::Policy(policy) => {
                 for target in &policy.targets {
                     self.policies_by_target.set(target, key, present);

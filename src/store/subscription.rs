@@ -65,6 +65,7 @@ impl Subscription {
         let kind = match self.kind {
             Kind::Settings => "settings",
             Kind::HostClaims => "hostclaims",
+            Kind::ServicePorts => "serviceports",
             kind => kind.plural(),
         };
         self.namespace().map_or_else(|| kind.into(), |namespace| format!("{kind}/{namespace}"))

@@ -10,10 +10,33 @@ use tokio::time::timeout;
 
 use super::peer::Address;
 use super::resolve::resolve;
-use super::{DialError, Egress};
+use super::{Backend, DialError, Egress, Lease};
 use crate::clock::or_never;
 use crate::net::io::{Socket, prepare_backend_socket};
 use crate::net::memory::Capacity;
+
+impl Backend {
+    /// A connection of its own to the peer of one of this backend's leases, for a protocol that wakegate does not read.
+    pub async fn connect(
+        &self,
+        lease: &Lease,
+        egress: &Egress,
+        capacity: &Capacity,
+        limit: Duration,
+    ) -> Result<Socket, DialError> {
+        let is_foreign = self.outline().is_foreign;
+        if is_foreign {
+            self.check_endpoints(egress)?;
+        }
+        if !lease.await_redial().await {
+            return Err(DialError::Gone);
+        }
+        let (socket, _) =
+            connect(&lease.peer.address, egress, capacity, is_foreign.then(|| self.namespace()), limit).await?;
+        lease.peer.note_connected();
+        Ok(socket)
+    }
+}
 
 /// Returns the connection and the address that it leads to. `limit` is for each address; zero is no limit.
 pub(super) async fn connect(

@@ -32,7 +32,7 @@ pub enum Prohibited {
 pub struct Egress {
     /// Routes come from files, whose author is trusted with the machine.
     is_from_files: bool,
-    own_ports: RwLock<Vec<SocketAddr>>,
+    own_ports: RwLock<HashMap<u16, IpAddr>>,
     pub guarded: ArcSwap<Guarded>,
 }
 
@@ -47,7 +47,11 @@ impl Egress {
 
     /// Keeps every route away from a listener of this process.
     pub fn protect(&self, listener: SocketAddr) {
-        self.own_ports.write().push(listener);
+        self.own_ports.write().insert(listener.port(), listener.ip());
+    }
+
+    pub fn release(&self, listener: SocketAddr) {
+        self.own_ports.write().remove(&listener.port());
     }
 
     /// The checks that hold for every backend.
@@ -63,13 +67,10 @@ impl Egress {
             return Err(Prohibited::Local);
         }
         // A listener on all interfaces has every address that a socket can be bound to.
-        let leads_to = |own: &SocketAddr| {
-            own.port() == address.port()
-                && (own.ip() == ip
-                    || ip.is_unspecified()
-                    || (own.ip().is_unspecified() && UdpSocket::bind((ip, 0)).is_ok()))
+        let leads_to = |own: &IpAddr| {
+            *own == ip || ip.is_unspecified() || (own.is_unspecified() && UdpSocket::bind((ip, 0)).is_ok())
         };
-        if self.own_ports.read().iter().any(leads_to) { Err(Prohibited::OwnPort) } else { Ok(()) }
+        if self.own_ports.read().get(&address.port()).is_some_and(leads_to) { Err(Prohibited::OwnPort) } else { Ok(()) }
     }
 
     /// The check for an address that a tenant in `namespace` has chosen, as opposed to one of its own pods.

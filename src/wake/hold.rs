@@ -45,16 +45,21 @@ pub struct Terms {
 }
 
 /// Why a caller may not wait, or not any longer.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error("too many callers are waiting for this app")]
     RouteFull,
+    #[error("the proxy can hold no more callers")]
     ProcessFull,
-    /// The readiness timeout has passed.
+    #[error("the app had no ready pod within the readiness timeout")]
     NotReady,
     /// Pods are ready, and none has accepted a connection for a long time.
+    #[error("no pod accepts a connection")]
     Unreachable(Option<BoxError>),
+    #[error("{0}")]
     NoBackend(Fault),
     /// The wake cannot heal by itself.
+    #[error("the app cannot start")]
     Hopeless,
 }
 

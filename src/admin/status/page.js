@@ -11,7 +11,7 @@
  * @typedef {{kind: string, namespace: string, name: string, key: string, state: string, service: string | null,
  *   fallback: string | null, placeholder: boolean, readyPods: number, pods: string[], held: number, inFlight: number,
  *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother: boolean, wakes: Wake[],
- *   clients: Client[], rules: Rule[], certificates: Certificate[],
+ *   clients: Client[], rules: Rule[], port: string | null, certificates: Certificate[],
  *   policy: {name: string, sections: Record<string, string>} | null}} Route
  * @typedef {{version: string, ready: boolean, summary: Record<string, number>, matched: number, routes: Route[],
  *   checks: {name: string, ok: boolean, state: string}[], problemCount: number,
@@ -118,6 +118,7 @@ function settings(route) {
   for (const { hosts, paths, headers } of route.rules) {
     entries.push(["rule", el("code", "", [hosts, paths, headers].map((part) => part.join(", ")).join(" "))]);
   }
+  if (route.port) entries.push(["takes", route.port]);
   if (route.service) entries.push(["service", el("code", "", route.service)]);
   if (route.pods.length) {
     entries.push(["pods", el("code", "", route.pods.join(", ") + (route.readyPods > route.pods.length ? ", …" : ""))]);
@@ -153,17 +154,17 @@ function detail(route) {
 
 /** @param {Route} route */
 function rows(route) {
-  const id = `${route.kind} ${route.name} ${route.key}`;
+  const id = `${route.kind} ${route.name} ${route.key} ${route.port ?? ""}`.trimEnd();
   const name = el("button", "", `${route.namespace}/${route.name}`);
   name.id = `route ${id}`;
   name.ariaExpanded = String(opened.has(id));
-  const tags = [route.kind === "Ingress" ? "Ingress" : "", route.certificates.length ? "TLS" : "", route.policy ? "policy" : ""];
+  const tags = [["Ingress", "Service"].includes(route.kind) ? route.kind : "", route.certificates.length ? "TLS" : "", route.policy ? "policy" : ""];
   const places = route.rules.flatMap(({ hosts, paths }) => hosts.map((host) => host + (paths[0] === "/" ? "" : paths[0])));
   /** @param {number} value */
   const count = (value) => el("td", value ? "number" : "number zero", number(value));
   const wake = route.wakes[0];
   const row = el("tr", "route",
-    el("td", "", name, ...tags.filter(Boolean).map((tag) => el("span", "tag", tag)), el("small", "", places.join(", "))),
+    el("td", "", name, ...tags.filter(Boolean).map((tag) => el("span", "tag", tag)), el("small", "", route.port ?? places.join(", "))),
     el("td", "", el("span", `pill ${route.state}`, route.state)),
     count(route.readyPods), count(route.held), count(route.inFlight),
     el("td", "plot", plot(route.recentRates)), count(route.requestsPerSecond),

@@ -56,6 +56,8 @@ pub struct RouteStatus<'a> {
     key: &'a str,
     state: State,
     rules: Vec<RuleStatus>,
+    /// For an adopted Service, the port and how it is carried.
+    port: Option<String>,
     service: Option<&'a str>,
     fallback: Option<&'a str>,
     placeholder: bool,
@@ -136,6 +138,7 @@ impl<'a> RouteStatus<'a> {
             state: State::of(route, &counts),
             certificates: certificates(&rules, hosts),
             rules,
+            port: route.port.as_ref().map(|port| format!("port {}, {}", port.number, port.carriage.as_str())),
             service: route.target.as_ref().map(|backend| &**backend.name()),
             fallback: cold_start.and_then(|cold| cold.fallback.as_ref()).map(|backend| &**backend.name()),
             placeholder: cold_start.is_some_and(|cold| cold.placeholder.is_some()),

@@ -1,6 +1,7 @@
 //! `wakegate explain`.
 
 mod outcome;
+mod service;
 mod stall;
 
 use std::io::Write;
@@ -20,7 +21,7 @@ use crate::workload::Api;
 /// Show which route a request would take and why, without sending it
 #[derive(clap::Args)]
 pub struct Args {
-    /// The request's URL, such as https://shop.example.com/cart
+    /// The request's URL, such as https://shop.example.com/cart; for an adopted Service, NAME.NAMESPACE:PORT
     #[arg(value_parser = url)]
     url: Uri,
     /// A request header, as 'Name: value'; may be repeated
@@ -35,6 +36,8 @@ pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
 }
+
+const AMBIGUOUS: &str = "400: backends read this path in different ways, which would select different rules";
 
 /// Labelled lines.
 type Report = Vec<(&'static str, String)>;
@@ -51,11 +54,15 @@ pub fn run(Args { url, headers, method, client, source }: Args) -> app::Result {
     let report = app::block_on(async {
         let source = selection.connect().await?;
         let snapshot = Snapshot::take(&source).await?;
-        let mut report = explain(&snapshot, &request, url.path(), reads_ingresses);
-        if let Some(client) = source.origin.client()
-            && let Ok(Some(found)) = snapshot.table().find(&request.host, url.path(), &request.headers)
-        {
-            match stall::find(Api(client), found.route).await {
+        let table = snapshot.table();
+        let on_port = service::find(table, &request.host, url.port_u16(), if request.is_tls { 443 } else { 80 });
+        let mut report = match &on_port {
+            Some(route) => explain_port(&snapshot, route, &request, url.path()),
+            None => explain(&snapshot, &request, url.path(), reads_ingresses),
+        };
+        let by_rules = || Some(table.find(&request.host, url.path(), &request.headers).ok()??.route);
+        if let Some((client, route)) = source.origin.client().zip(on_port.as_ref().or_else(by_rules)) {
+            match stall::find(Api(client), route).await {
                 Ok(stall) => report.extend(stall.map(|stall| ("stalled", stall))),
                 Err(error) => report.push(("note", format!("cannot tell whether a wake would stall: {error}"))),
             }
@@ -68,6 +75,22 @@ pub fn run(Args { url, headers, method, client, source }: Args) -> app::Result {
         writeln!(out, "{:<10}{}", format!("{label}:"), escaped(&text))?;
     }
     Ok(())
+}
+
+/// A Service's own port takes whatever comes to it, so there is nothing to match.
+fn explain_port(snapshot: &Snapshot, route: &Route, request: &Request, path: &str) -> Report {
+    let (mut report, is_scaled) = (Report::new(), !snapshot.lacks_scaled_object(route));
+    let Some(port) = &route.port else { return report };
+    describe_winner(snapshot, route, &[], &mut report);
+    report.insert(1, ("port", format!("{}, carried as {}", port.number, port.carriage.as_str())));
+    let outcome = match snapshot.table().find_on_port(&port.name, path) {
+        _ if route.is_raw_tcp() => Outcome::of_connection(route, request.client, is_scaled),
+        Ok(Some(found)) => Outcome::of(request, &found, is_scaled),
+        _ => Outcome::answer(AMBIGUOUS),
+    };
+    report.extend([("result", outcome.result), ("wakes", outcome.wakes)]);
+    report.extend(outcome.notes.into_iter().map(|note| ("note", note)));
+    report
 }
 
 fn explain(snapshot: &Snapshot, request: &Request, path: &str, reads_ingresses: bool) -> Report {
@@ -85,7 +108,7 @@ fn explain(snapshot: &Snapshot, request: &Request, path: &str, reads_ingresses: 
             report.push(("route", "none".into()));
             Outcome::unmatched(snapshot.table(), request)
         }
-        Err(_) => Outcome::answer("400: backends read this path in different ways, which would select different rules"),
+        Err(_) => Outcome::answer(AMBIGUOUS),
     };
     for id @ (kind, key) in snapshot.ids_with_unused_rules(host) {
         if winner.as_ref() != Some(id) {
@@ -163,7 +186,7 @@ fn url(text: &str) -> Result<Uri, String> {
     let has_scheme =
         text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()));
     let url = if has_scheme { text.parse::<Uri>() } else { format!("http://{text}").parse() };
-    let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "ws" | "wss"));
+    let is_http = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https" | "ws" | "wss" | "tcp"));
     url.ok().filter(is_http).ok_or_else(|| "expected a URL such as https://shop.example.com/cart".into())
 }
 

@@ -65,6 +65,18 @@ impl Outcome {
         Self { notes, ..outcome }
     }
 
+    /// The same for a connection to a raw TCP port.
+    pub fn of_connection(route: &Route, client: Option<IpAddr>, is_scaled: bool) -> Self {
+        if let Some(refusal) = super::service::refusal(route, client) {
+            return Self::answer(refusal);
+        }
+        let allowed = route.policy.as_ref().and_then(|policy| policy.access.as_ref()?.allow.as_ref());
+        let note = |allowed| format!("clients outside {} are reset; give --client to see", list(allowed));
+        let notes = allowed.filter(|_| client.is_none()).map(note).into_iter().collect();
+        let Some(app) = &route.target else { return Self::answer("reset: the route cannot be used") };
+        Self { notes, ..Self::counted(route, app, is_scaled, "connection") }
+    }
+
     fn admitted(
         request: &Request,
         Match { route, static_route, path }: &Match<'_, '_>,
@@ -118,21 +130,26 @@ impl Outcome {
             }
         }
         notes.extend(route.policy.iter().flat_map(|policy| waiting_notes(policy, request)));
+        Self::counted(route, backend, is_scaled, "request")
+    }
+
+    /// `caller` is "request" or "connection".
+    fn counted(route: &Route, backend: &App, is_scaled: bool, caller: &str) -> Self {
         let key = route.counts.key();
         if let Some(fault) = backend.endpoints().fault {
             return Self {
-                wakes: format!("the request counts for {key} all the same"),
+                wakes: format!("the {caller} counts for {key} all the same"),
                 ..Self::answer(format!("503: {fault}"))
             };
         }
         if backend.is_ready() {
-            let wakes = format!("no, the app is awake; the request counts for {key} and keeps it so");
+            let wakes = format!("no, the app is awake; the {caller} counts for {key} and keeps it so");
             return Self { wakes, ..Self::answer(forwarding(backend)) };
         }
         let wakes = if is_scaled {
-            format!("yes; the request counts for {key}")
+            format!("yes; the {caller} counts for {key}")
         } else {
-            format!("no; the request counts for {key}, but no ScaledObject has a trigger for that")
+            format!("no; the {caller} counts for {key}, but no ScaledObject has a trigger for that")
         };
         Self { wakes, ..Self::answer(cold(route, backend)) }
     }
@@ -186,7 +203,9 @@ fn cold(route: &Route, backend: &App) -> String {
             Some(most) => format!("{held}; past {most} held requests, {status} from the placeholder"),
             None => format!("{status} from the placeholder, while {} has no ready pod", backend.name()),
         },
-        None if fallback.is_none() && limit.is_some() => format!("{held}; 504 after {after}"),
+        None if fallback.is_none() && limit.is_some() => {
+            format!("{held}; {} after {after}", if route.is_raw_tcp() { "reset" } else { "504" })
+        }
         None => held,
     };
     if let Some(fallback) = fallback {

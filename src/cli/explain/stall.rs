@@ -13,7 +13,7 @@ pub async fn find(api: Api, route: &Route) -> Result<Option<String>, Error> {
     let Some(app) = route.target.as_ref().filter(|app| !app.is_ready()) else { return Ok(None) };
     let Some(selection) = app.pod_selection() else { return Ok(None) };
     // Only the route's condition has the answers to the interceptors' probes.
-    if route.id.kind != RouteKind::Ingress {
+    if ![RouteKind::Ingress, RouteKind::Service].contains(&route.id.kind) {
         let (kind, key) = &Snapshot::ids_behind(route)[0];
         let object: Value = api.get(&path(kind.api_version(), key.namespace(), &[kind.plural(), key.name()])).await?;
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();

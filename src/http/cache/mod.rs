@@ -148,7 +148,8 @@ pub async fn drain<B: Body + Unpin>(refresh: impl Future<Output = Response<B>>) 
 /// Entries never cross routes or hosts, nor outlive a change of the route's Service.
 fn site(context: &Context<'_>) -> Key {
     let route = context.route;
-    let backend = route.target.as_ref().map_or("", |target| target.name());
+    let app = route.target.as_ref().map(|target| target.name());
+    let backend = route.port.as_ref().map(|port| &port.name).or(app).map_or("", |name| name);
     digest([route.id.kind.as_str(), &route.id.namespace, &route.id.name, backend, context.host])
 }
 

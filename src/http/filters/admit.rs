@@ -25,6 +25,6 @@ pub fn admit(Exchange { request, limits, session, .. }: &mut Exchange) -> Result
 pub fn enter(Exchange { request, limits, record, session }: &mut Exchange, route: &Route) -> Arc<Ticket> {
     let own = if request.head.version == Version::HTTP_2 { cost::STREAM } else { cost::CONNECTION + cost::HTTP1 };
     let bytes = own + request.survey.bytes;
-    let pass = session.proxy.admission.enter(session.client.worker(), route.counts.key(), record.began, bytes);
+    let pass = session.options().admission.enter(session.client.worker(), route.counts.key(), record.began, bytes);
     Arc::clone(limits.pass.insert(pass).ticket())
 }

@@ -14,6 +14,10 @@ use crate::http::proxy::Session;
 use crate::routing::Route;
 
 pub fn prepare(Exchange { request, record, session, .. }: &mut Exchange, route: &Route) {
+    // wakegate does not append to this header, so on a shared listener it would name the wrong last hop.
+    if request.survey.has_hop_by_hop && session.port.is_none() {
+        request.head.headers.remove(FORWARDED);
+    }
     end_hop(request);
     // Without this, the map of a connection's first request would grow twice.
     request.head.headers.reserve(4);
@@ -39,7 +43,6 @@ fn end_hop(Inbound { head, survey, body, upgrade, .. }: &mut Inbound) {
     let takes_trailers = survey.has_hop_by_hop && has_member(headers, &TE, b"trailers");
     strip_hop_by_hop(headers, survey);
     if survey.has_hop_by_hop {
-        headers.remove(FORWARDED);
         // The client gets its 100 from us when the body is first read, which is once a backend has the request.
         headers.remove(EXPECT);
     }
@@ -72,7 +75,7 @@ fn describe_client(Inbound { head, survey, host, origin, .. }: &mut Inbound, ses
     if !survey.has_forwarded_host && !host.is_empty() {
         headers.insert(X_FORWARDED_HOST, host.clone());
     }
-    if !origin.is_trusted && session.options().is_edge {
+    if !origin.is_trusted && session.is_edge() {
         headers.insert(X_REAL_IP, session.address.clone());
     } else if origin.is_trusted && !headers.contains_key(X_REAL_IP) {
         headers.extend(HeaderValue::try_from(origin.client.to_string()).map(|client| (X_REAL_IP, client)));

@@ -17,7 +17,7 @@ use crate::net::head::MAX_HEAD_FIELDS;
 pub fn normalize(request: &mut Inbound, session: &Session) -> Result<(), Error> {
     let Inbound { head, survey, origin, .. } = request;
     check_fields(head, survey)?;
-    if session.options().is_edge && !origin.is_trusted {
+    if session.is_edge() && !origin.is_trusted {
         strip_forwarding(&mut head.headers);
         (survey.has_forwarded_for, survey.has_forwarded_host, survey.has_forwarded_proto) = (false, false, false);
     } else {

@@ -3,7 +3,7 @@
 use crate::http::error::Error;
 use crate::http::exchange::Exchange;
 use crate::net::tls::{Alpn, BackendTls};
-use crate::routing::Route;
+use crate::routing::{Carriage, Route};
 use crate::upstream::{AppProtocol, Backend, Transport};
 
 /// `backend` is the route's target or its fallback.
@@ -22,6 +22,7 @@ pub(super) fn choose<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Bac
     let versions = match outline.protocol {
         _ if exchange.request.upgrade.is_some() => Alpn::Http1,
         AppProtocol::H2c => Alpn::Http2,
+        _ if route.port.as_ref().is_some_and(|port| port.carriage == Carriage::Http2) => Alpn::Http2,
         _ if policy.is_some_and(|policy| policy.backend_http2) => Alpn::Http2,
         // A login that binds to the connection works only over HTTP/1.
         _ if is_tls && exchange.request.pinned.is_none() => Alpn::Either,

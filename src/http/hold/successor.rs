@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::http::error::Error;
-use crate::http::exchange::Exchange;
+use crate::http::exchange::{Exchange, Inbound};
 use crate::http::filters::access;
-use crate::routing::Route;
+use crate::routing::{Route, Table};
 
 /// The route to wait on instead, if nothing would wake the app for this one any more. That is the route's new
 /// version with another Service, or the route that has taken its place in front of the same Service.
@@ -26,23 +26,27 @@ pub(super) fn check_access(exchange: &mut Exchange, route: &Route) -> Result<(),
 /// `None` while the route itself is in the table.
 fn admitted_successor(exchange: &mut Exchange, route: &Route) -> Result<Option<Arc<Route>>, Error> {
     let table = exchange.session.options().table.load();
-    if table.rivals(route).any(|rival| std::ptr::eq(Arc::as_ptr(rival), route)) {
+    let on_port = route.port.as_ref().map(|port| table.on_port(&port.name).ok_or(Error::RouteGone)).transpose()?;
+    if table.rivals(route).chain(on_port).any(|rival| std::ptr::eq(Arc::as_ptr(rival), route)) {
         return Ok(None);
     }
+    let successor = on_port.map_or_else(|| by_rules(&table, &exchange.request, route), Ok)?.clone();
+    access::check_again(&mut exchange.request, &exchange.session, &successor)?;
+    Ok(Some(successor))
+}
+
+fn by_rules<'t>(table: &'t Table, request: &Inbound, route: &Route) -> Result<&'t Arc<Route>, Error> {
     let has_app = |other: &Route| has_same_app(other, route);
     let has_name = |other: &Route| (&other.id.namespace, &other.id.name) == (&route.id.namespace, &route.id.name);
-    let (host, head) = (exchange.request.normalized_host(), &exchange.request.head);
+    let (host, head) = (request.normalized_host(), &request.head);
     let found = table.find(&host, head.uri.path(), &head.headers).map_err(|_| Error::AmbiguousPath)?;
     // The head has been rewritten for the app, so a rule's headers may no longer match it.
-    let successor = found
+    found
         .map(|found| found.route)
         .filter(|other| has_name(other) || has_app(other))
         .or_else(|| table.find_for_any_headers(&host, head.uri.path(), has_name))
         .or_else(|| table.find_for_any_headers(&host, head.uri.path(), has_app))
-        .cloned()
-        .ok_or(Error::RouteGone)?;
-    access::check_again(&mut exchange.request, &exchange.session, &successor)?;
-    Ok(Some(successor))
+        .ok_or(Error::RouteGone)
 }
 
 fn has_same_app(one: &Route, other: &Route) -> bool {

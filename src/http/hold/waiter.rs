@@ -31,7 +31,7 @@ impl<'r> Waiter<'r> {
         let (app, options) = (route.target.as_ref().ok_or(Error::UnusableRoute)?, exchange.session.options());
         let limits = route.policy.as_ref().and_then(|policy| policy.limits).unwrap_or_default();
         let terms = Terms {
-            choice: Choice { direct: options.direct_pod_routing, per_pod: limits.per_pod },
+            choice: Choice { direct: options.direct_pod_routing || route.must_dial_pods(), per_pod: limits.per_pod },
             arrived: exchange.record.began,
             max_held_asleep: asleep::max_pending(exchange, route).unwrap_or(u32::MAX),
             max_held: limits.max_queued.unwrap_or(u32::MAX),

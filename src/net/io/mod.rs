@@ -3,6 +3,7 @@
 mod buffers;
 mod flow;
 mod options;
+mod pipe;
 mod shared;
 mod socket;
 mod stall;
@@ -12,6 +13,7 @@ mod writer;
 pub use buffers::{prepare_backend_socket, promised_receive_buffer};
 pub use flow::Flow;
 pub use options::configure;
+pub use pipe::Pipe;
 pub use shared::SharedSocket;
 pub use socket::Socket;
 pub use stall::{StallTimer, Stalled};

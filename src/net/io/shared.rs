@@ -68,6 +68,16 @@ impl SharedSocket {
         std::future::pending::<()>().await;
     }
 
+    /// Resolves when the peer has sent a reset, or has stopped answering keep-alive probes.
+    pub async fn failed(&self) {
+        let _ = self.tcp.ready(tokio::io::Interest::ERROR).await;
+    }
+
+    /// Says that the next write is a message of its own, and no part of a bulk transfer.
+    pub fn note_small_write(&self) {
+        self.state.lock().send.begin_message();
+    }
+
     /// Says that a new message begins, so that many small ones are not taken for a bulk transfer.
     pub fn begin_message(&self) {
         let state = &mut *self.state.lock();

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::writer::Writer;
-use super::{SharedSocket, configure};
+use super::{Pipe, SharedSocket, configure};
 use crate::net::memory::Capacity;
 
 /// A buffer that has been empty and unused for this long is no longer charged.
@@ -50,6 +50,36 @@ impl Socket {
 
     pub fn shared(&self) -> &Arc<SharedSocket> {
         &self.writer.shared
+    }
+
+    /// For an owner that reads and writes independently, and so misses no answer when a write fails.
+    pub fn report_write_errors(&mut self) {
+        self.hides_write_errors = false;
+    }
+
+    /// Moves what has arrived into an empty pipe, without waiting. Zero says only that a read should follow.
+    pub fn splice_into(&mut self, pipe: &mut Pipe) -> io::Result<usize> {
+        let shared = self.shared();
+        shared.check_not_aborted()?;
+        let moved = match pipe.fill_from(&shared.tcp) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            moved => moved?,
+        };
+        shared.state.lock().receive.note(moved, &SockRef::from(&shared.tcp), shared.memory);
+        Ok(moved)
+    }
+
+    /// Sends all that the pipe holds.
+    pub fn poll_empty_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<()>> {
+        while !pipe.is_empty() {
+            ready!(self.writer.poll_with(cx, |socket, _| pipe.drain_into(&**socket)))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Resolves once all that was written has left the kernel. Nothing may be written afterwards.
+    pub fn poll_emptied(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer.poll_emptied(cx)
     }
 
     /// Ends the charges for buffers that have emptied. It is called whenever the owner has nothing left to do.

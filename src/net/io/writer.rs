@@ -35,13 +35,23 @@ impl Writer {
     }
 
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, bufs: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        self.poll_with(cx, |socket, is_smallest| {
+            // Whatever the limits are, the kernel appends to its last packet until that has 64 KiB. This flag stops it.
+            socket.send_vectored_with_flags(bufs, if is_smallest { SendFlags::EOR.bits().cast_signed() } else { 0 })
+        })
+    }
+
+    /// Calls `write` until it takes some bytes. It is told whether the send buffer is at its smallest.
+    pub(super) fn poll_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut write: impl FnMut(&SockRef<'_>, bool) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
         loop {
             let shared = &self.shared;
             shared.check_not_aborted()?;
             let (socket, mut state) = (SockRef::from(&shared.tcp), shared.state.lock());
-            // Whatever the limits are, the kernel appends to its last packet until that has 64 KiB. This flag stops it.
-            let flags = if state.send.is_smallest() { SendFlags::EOR.bits().cast_signed() } else { 0 };
-            match shared.tcp.try_io(Interest::WRITABLE, || socket.send_vectored_with_flags(bufs, flags)) {
+            match shared.tcp.try_io(Interest::WRITABLE, || write(&socket, state.send.is_smallest())) {
                 Ok(written) => {
                     state.send.note(written, &socket, shared.memory);
                     self.stall.note_progress();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use prometheus::IntCounter;
 use socket2::SockRef;
 use tokio::net::TcpStream;
-use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::backlog::Backlog;
 use super::permit::{self, ConnectionPermit};
@@ -16,7 +16,7 @@ use super::state::State;
 use crate::net::io::{Socket, configure};
 use crate::net::memory::Level;
 
-/// At most this many waiting connections are still taken once the drain has begun.
+/// At most this many waiting connections are still taken when the port closes.
 const MAX_LAST_ACCEPTS: usize = 4096;
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(5);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
@@ -34,13 +34,14 @@ pub struct Accepted {
     pub permit: Arc<ConnectionPermit>,
 }
 
-/// Runs the accept loop on the first worker, until the drain.
-pub(super) fn start<H, F>(
+/// The accept loop, which must run on the first worker.
+pub(super) fn until<H, F>(
+    close: CancellationToken,
     listener: TcpListener,
     state: &Arc<State>,
     cost: usize,
     serve: H,
-) -> io::Result<JoinHandle<()>>
+) -> io::Result<impl Future<Output = ()> + use<H, F>>
 where
     H: Fn(Accepted) -> F + Send + Sync + 'static,
     F: Future<Output = ()> + Send + 'static,
@@ -48,10 +49,9 @@ where
     LazyLock::force(&permit::OPEN);
     LazyLock::force(&FAILURES);
     configure(&SockRef::from(&listener))?;
-    let runtime = &state.workers[0].runtime;
-    let _entered = runtime.enter();
+    let _entered = state.workers[0].runtime.enter();
     let acceptor = Acceptor { backlog: Backlog::of(listener)?, state: Arc::clone(state), cost, serve };
-    Ok(runtime.spawn(acceptor.run()))
+    Ok(acceptor.run(close))
 }
 
 struct Acceptor<H> {
@@ -63,9 +63,9 @@ struct Acceptor<H> {
 }
 
 impl<H: Fn(Accepted) -> F, F: Future<Output = ()> + Send + 'static> Acceptor<H> {
-    async fn run(self) {
+    async fn run(self, close: CancellationToken) {
         let mut is_failing = false;
-        while let Some(accepted) = self.state.drain.run_until_cancelled(self.backlog.next()).await {
+        while let Some(accepted) = close.run_until_cancelled(self.backlog.next()).await {
             match accepted {
                 Ok((socket, address)) => {
                     is_failing = false;

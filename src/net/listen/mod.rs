@@ -9,4 +9,5 @@ mod state;
 
 pub use accept::Accepted;
 pub use client::{Client, OpenRequest};
-pub use server::Server;
+pub use permit::ConnectionPermit;
+pub use server::{Listener, Server};

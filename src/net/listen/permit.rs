@@ -47,6 +47,11 @@ impl ConnectionPermit {
         Some(Self { state: Arc::clone(state), worker, memory })
     }
 
+    /// The index of the worker that serves the connection.
+    pub fn worker(&self) -> usize {
+        self.worker
+    }
+
     /// The connection is over the limit, and was accepted only to be told so.
     pub fn is_surplus(&self) -> bool {
         self.memory.is_none()

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 use super::accept::{self, Accepted};
 use super::state::{State, Worker};
@@ -23,9 +23,15 @@ const TASKS_BETWEEN_EVENT_CHECKS: u32 = 255;
 #[derive(Debug)]
 pub struct Server {
     state: Arc<State>,
-    accepting: Vec<JoinHandle<()>>,
+    accepting: TaskTracker,
     /// A worker ends when its sender is dropped.
     _keep_workers: Vec<oneshot::Sender<Infallible>>,
+}
+
+/// A port that is being served. Dropping this closes the port, and leaves its connections open.
+#[must_use]
+pub struct Listener {
+    _close: DropGuard,
 }
 
 impl Server {
@@ -53,18 +59,20 @@ impl Server {
             is_winding_down: AtomicBool::new(false),
             drain: CancellationToken::new(),
         });
-        Ok(Self { state, accepting: Vec::new(), _keep_workers: keep_workers })
+        Ok(Self { state, accepting: TaskTracker::new(), _keep_workers: keep_workers })
     }
 
     /// Runs `serve` for each connection to `listener`. `cost` is the memory that an idle one takes.
     pub fn listen<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
+        &self,
         listener: TcpListener,
         cost: usize,
         serve: impl Fn(Accepted) -> F + Send + Sync + 'static,
-    ) -> io::Result<()> {
-        self.accepting.push(accept::start(listener, &self.state, cost, serve)?);
-        Ok(())
+    ) -> io::Result<Listener> {
+        let close = self.state.drain.child_token();
+        let accepting = accept::until(close.clone(), listener, &self.state, cost, serve)?;
+        self.accepting.spawn_on(accepting, &self.state.workers[0].runtime);
+        Ok(Listener { _close: close.drop_guard() })
     }
 
     /// From now on each HTTP/1 response ends its connection, so that clients move elsewhere before the drain.
@@ -78,14 +86,10 @@ impl Server {
     }
 
     /// Stops accepting, and waits for every connection to end. It may be cancelled and called again.
-    pub async fn drain(&mut self) {
+    pub async fn drain(&self) {
         self.wind_down();
         self.state.drain.cancel();
-        while let Some(accepting) = self.accepting.last_mut() {
-            let _ = accepting.await;
-            self.accepting.pop();
-        }
-        while self.connections() > 0 {
+        while !self.accepting.is_empty() || self.connections() > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -1,0 +1,10 @@
+//! Raw TCP on the ports of adopted Services. [`connection`] tells a connection's path from top to bottom.
+
+mod connection;
+mod hold;
+mod options;
+mod record;
+mod relay;
+
+pub use connection::Proxy;
+pub use options::{Options, Timeouts};
