@@ -276,7 +276,56 @@ rules:
     - horizontalpodautoscalers
     verbs:
     - get
+    - list
     - patch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+    - list
+  - apiGroups:
+    - apps
+    resources:
+    - deployments/scale
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - apps
+    resources:
+    - statefulsets
+    verbs:
+    - get
+    - list
+  - apiGroups:
+    - apps
+    resources:
+    - statefulsets/scale
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - argoproj.io
+    resources:
+    - rollouts
+    verbs:
+    - get
+    - list
+  - apiGroups:
+    - argoproj.io
+    resources:
+    - rollouts/scale
+    verbs:
+    - get
+    - update
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - get
   - apiGroups:
     - ""
     resources:
@@ -335,6 +384,14 @@ rules:
     - events
     verbs:
     - create
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - get
+    - list
+    - watch
   - apiGroups:
     - keda.sh
     resources:

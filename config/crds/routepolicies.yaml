@@ -26,8 +26,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          How routes in this namespace sleep, wake and admit clients. Every section is
-          optional.
+          How routes and adopted Services in this namespace sleep, wake and admit
+          clients. Every section is optional. Where several policies have one target, each section
+          comes from the oldest policy that has it.
         properties:
           apiVersion:
             type: string
@@ -37,8 +38,9 @@ spec:
             type: object
           spec:
             description: >-
-              How routes in this namespace sleep, wake and admit clients. Every section is
-              optional.
+              How routes and adopted Services in this namespace sleep, wake and admit
+              clients. Every section is optional. Where several policies have one target, each section
+              comes from the oldest policy that has it.
             properties:
               allowCIDRs:
                 description: Only clients in these networks are served, with or without TLS.
@@ -216,22 +218,58 @@ spec:
                     minItems: 1
                     type: array
                 type: object
+              scale:
+                description: How an adopted Service, or the backends of an Ingress, are scaled.
+                properties:
+                  concurrency:
+                    description: >-
+                      The requests and TCP connections in flight that one pod should have. The
+                      default is 100.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  idleAfter:
+                    description: How long the app has to be idle before it sleeps. The default is 5m.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  max:
+                    description: >-
+                      The most pods. The default is the number that the app had before, and at least
+                      10 with `concurrency` or `rate`.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  min:
+                    description: The fewest pods. The default is 0, which lets the app sleep.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  rate:
+                    description: The requests and new TCP connections per second that one pod should get.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: set 'concurrency' or 'rate', not both
+                  rule: "!(has(self.concurrency) && has(self.rate))"
+                - message: "'min' must not be above 'max'"
+                  rule: "!(has(self.min) && has(self.max) && self.min > self.max)"
               targetRefs:
-                description: >-
-                  The routes that this applies to. Where two policies name one route, the older
-                  wins.
+                description: The routes, Ingresses and adopted Services that this applies to, by name.
                 items:
-                  description: A route in this namespace.
+                  description: An object in this namespace.
                   properties:
                     kind:
-                      description: The route's kind.
+                      description: The object's kind.
                       enum:
                       - InterceptorRoute
                       - HTTPScaledObject
                       - Ingress
+                      - Service
                       type: string
                     name:
-                      description: The route's name.
+                      description: The object's name.
                       maxLength: 253
                       minLength: 1
                       type: string
@@ -242,6 +280,64 @@ spec:
                 maxItems: 64
                 minItems: 1
                 type: array
+              targetSelector:
+                description: >-
+                  The routes, Ingresses and adopted Services that this applies to, by their
+                  labels. Empty, it selects them all.
+                properties:
+                  matchExpressions:
+                    description: Other conditions on labels.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: "`In` and `NotIn` need values. `Exists` and `DoesNotExist` take none."
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values to compare with.
+                          items:
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    maxProperties: 32
+                    type: object
+                type: object
+              timeouts:
+                description: Timeouts for requests. Those that a route sets itself come first.
+                properties:
+                  readiness:
+                    description: The longest wait for a ready pod.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  request:
+                    description: The longest time for a whole request.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                  responseHeader:
+                    description: The longest wait for the app's response headers, not counting the wake.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
               tls:
                 description: TLS towards clients and towards the app.
                 properties:
@@ -337,16 +433,17 @@ spec:
               wakeWith:
                 description: >-
                   Routes in this namespace that stay active while this one is. `service:NAME`
-                  names a Service behind an Ingress.
+                  names a Service that is adopted or behind an Ingress.
                 items:
                   maxLength: 261
                   minLength: 1
                   type: string
                 maxItems: 64
                 type: array
-            required:
-            - targetRefs
             type: object
+            x-kubernetes-validations:
+            - message: set 'targetRefs' or 'targetSelector'
+              rule: has(self.targetRefs) || has(self.targetSelector)
           status:
             description: What the operator last saw.
             properties:

@@ -1,5 +1,7 @@
 //! `RoutePolicy`, of `wakegate.dev/v1alpha1`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,13 +10,24 @@ use super::common::{ConfigMapKey, HeaderMatch, StaticResponse};
 /// The shape of a Go duration that is not negative.
 const DURATION: &str = r"^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$";
 
-/// How routes in this namespace sleep, wake and admit clients. Every section is optional.
+/// How routes and adopted Services in this namespace sleep, wake and admit clients. Every section is optional.
+/// Where several policies have one target, each section comes from the oldest policy that has it.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.targetRefs) || has(self.targetSelector)",
+    "message": "set 'targetRefs' or 'targetSelector'",
+}]))]
 pub struct Spec {
-    /// The routes that this applies to. Where two policies name one route, the older wins.
+    /// The routes, Ingresses and adopted Services that this applies to, by name.
     #[schemars(length(min = 1, max = 64))]
-    pub target_refs: Vec<TargetRef>,
+    pub target_refs: Option<Vec<TargetRef>>,
+    /// The routes, Ingresses and adopted Services that this applies to, by their labels. Empty, it selects them all.
+    pub target_selector: Option<LabelSelector>,
+    /// How an adopted Service, or the backends of an Ingress, are scaled.
+    pub scale: Option<Scale>,
+    /// Timeouts for requests. Those that a route sets itself come first.
+    pub timeouts: Option<Timeouts>,
     /// Bounds the requests on each pod, and queues the rest.
     pub limits: Option<Limits>,
     /// Requests that are never counted, so that they neither wake the app nor keep it awake.
@@ -25,7 +38,7 @@ pub struct Spec {
     /// Shows browsers a page while the app wakes.
     pub waiting_page: Option<WaitingPage>,
     /// Routes in this namespace that stay active while this one is. `service:NAME` names a
-    /// Service behind an Ingress.
+    /// Service that is adopted or behind an Ingress.
     #[schemars(length(max = 64), inner(length(min = 1, max = 261)))]
     pub wake_with: Option<Vec<String>>,
     /// Sends idempotent requests again when the app answers with certain statuses.
@@ -40,12 +53,12 @@ pub struct Spec {
     pub tls: Option<Tls>,
 }
 
-/// A route in this namespace.
+/// An object in this namespace.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct TargetRef {
-    /// The route's kind.
+    /// The object's kind.
     pub kind: TargetKind,
-    /// The route's name.
+    /// The object's name.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
 }
@@ -56,6 +69,81 @@ pub enum TargetKind {
     #[serde(rename = "HTTPScaledObject")]
     HttpScaledObject,
     Ingress,
+    Service,
+}
+
+/// Matches the objects whose labels meet every condition given.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that must have these values.
+    #[schemars(extend("maxProperties" = 32))]
+    pub match_labels: Option<BTreeMap<String, String>>,
+    /// Other conditions on labels.
+    #[schemars(length(max = 32))]
+    pub match_expressions: Option<Vec<Requirement>>,
+}
+
+/// A condition on one label.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Requirement {
+    /// The label's name.
+    #[schemars(length(min = 1, max = 317))]
+    pub key: String,
+    /// `In` and `NotIn` need values. `Exists` and `DoesNotExist` take none.
+    pub operator: Operator,
+    /// The values to compare with.
+    #[schemars(length(max = 256))]
+    pub values: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+/// What goes into the ScaledObject that the operator writes. Empty, the app sleeps when it is idle, and otherwise runs
+/// the number of pods that it had before.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.concurrency) && has(self.rate))", "message": "set 'concurrency' or 'rate', not both"},
+    {"rule": "!(has(self.min) && has(self.max) && self.min > self.max)", "message": "'min' must not be above 'max'"},
+]))]
+pub struct Scale {
+    /// The fewest pods. The default is 0, which lets the app sleep.
+    #[schemars(range(min = 0))]
+    pub min: Option<i32>,
+    /// The most pods. The default is the number that the app had before, and at least 10 with `concurrency` or `rate`.
+    #[schemars(range(min = 1))]
+    pub max: Option<i32>,
+    /// How long the app has to be idle before it sleeps. The default is 5m.
+    #[schemars(regex(pattern = DURATION))]
+    pub idle_after: Option<String>,
+    /// The requests and TCP connections in flight that one pod should have. The default is 100.
+    #[schemars(range(min = 1))]
+    pub concurrency: Option<i32>,
+    /// The requests and new TCP connections per second that one pod should get.
+    #[schemars(range(min = 1))]
+    pub rate: Option<i32>,
+}
+
+/// Each takes the place of the interceptor's default. `0s` turns it off.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Timeouts {
+    /// The longest wait for a ready pod.
+    #[schemars(regex(pattern = DURATION))]
+    pub readiness: Option<String>,
+    /// The longest time for a whole request.
+    #[schemars(regex(pattern = DURATION))]
+    pub request: Option<String>,
+    /// The longest wait for the app's response headers, not counting the wake.
+    #[schemars(regex(pattern = DURATION))]
+    pub response_header: Option<String>,
 }
 
 /// Limits that each interceptor replica applies by itself.

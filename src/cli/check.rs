@@ -72,7 +72,8 @@ pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCo
 
 /// Secrets, pods and ScaledObjects may well be kept elsewhere, and a closed route's cause is reported on its policy.
 fn is_error(problem: &Problem) -> bool {
-    const WARNINGS: [&str; 7] = [
+    const WARNINGS: [&str; 8] = [
+        "NothingSelected",
         "SecretNotFound",
         "NoScaledObject",
         "NoRules",

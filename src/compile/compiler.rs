@@ -9,6 +9,7 @@ use super::backends::Backends;
 use super::lookup::Lookup;
 use super::node::{Node, Rare};
 use super::ownership::Ownership;
+use super::policy;
 use super::route::Builder;
 use super::tls::HostSettings;
 use super::wake_with::WakeGraph;
@@ -41,6 +42,7 @@ pub struct Compiler {
     /// Pairs of an object that was read and one that read it.
     readers: BTreeSet<(Id, Id)>,
     backends: Backends,
+    policies: policy::Shared,
     pub(super) hosts: HostSettings,
     pub ownership: Ownership,
     pub wake: WakeGraph,
@@ -57,6 +59,7 @@ impl Compiler {
             nodes: Map::default(),
             readers: BTreeSet::new(),
             backends: Backends::default(),
+            policies: policy::Shared::default(),
             hosts: HostSettings::default(),
             ownership: Ownership::new(shared_hosts),
             wake: WakeGraph::default(),
@@ -78,6 +81,7 @@ impl Compiler {
             self.backends.refresh(store, service);
         }
 
+        self.policies.expire(changes);
         let mut applied = Applied::default();
         let mut stale = self.stale(store, changes);
         let former_hosts: Vec<_> =
@@ -184,6 +188,7 @@ impl Compiler {
             backends: &mut self.backends,
             counts: &self.counts,
             ownership: &mut self.ownership,
+            policies: &mut self.policies,
             rare: Rare::default(),
         };
         let routes = builder.build(id)?;

@@ -1,156 +1,159 @@
-//! Attaches RoutePolicies to routes.
+//! Merges the RoutePolicies of a route, and attaches the result to it.
 
 use std::sync::Arc;
 
 use super::access::tighten;
 use super::lookup::Lookup;
-use crate::model::{self, Class, Id, Key, Kind, Tls};
+use super::merge::Merge;
+use crate::model::{self, Class, Id, Key, Kind, Map, Object, Problem, Section, Tls};
 use crate::net::tls::{BackendTls, ClientAuth, HostTls};
-use crate::routing::{Access, DontWake, Policy, WaitingPage};
-use crate::store::Availability;
+use crate::routing::{Access, DontWake, Policy, Route, Timeouts, WaitingPage};
+use crate::store::Changes;
 
+#[derive(Clone, Default)]
 pub struct Attached {
     pub policy: Arc<Policy>,
     /// TLS to the backend is asked for and cannot be had. Nothing may go out without it.
     pub unusable: bool,
     pub wake_with: Vec<Key>,
+    pub timeouts: Option<Timeouts>,
 }
 
-/// What policies ask of a route. Their own problems are left for [`review`] to report.
-///
-/// Access rules follow the name. If the route's own policy has none, those that name a route of another kind with the
-/// same name apply, so that changing a route's kind never opens it.
-pub fn attach(lookup: &mut Lookup<'_>, route: &Id) -> Option<Attached> {
-    let store = lookup.store;
-    let mut own = store.policies(route);
-    if own.is_empty() && route.0 == Kind::InterceptorRoute {
-        // It takes the place of the HTTPScaledObject of its name in every respect.
-        own = store.policies(&(Kind::HttpScaledObject, route.1.clone()));
+/// What each combination of policies compiles to, where one of them has a selector. A selector can reach thousands of
+/// routes, which must not have a copy each.
+#[derive(Default)]
+pub struct Shared(Map<Vec<Key>, (Attached, Vec<Id>, Vec<Problem>)>);
+
+impl Shared {
+    /// Forgets everything if anything that policies are made of has changed.
+    pub fn expire(&mut self, changes: &Changes) {
+        let is_part = |(kind, _): &Id| matches!(kind, Kind::RoutePolicy | Kind::Secret | Kind::ConfigMap);
+        if !self.0.is_empty() && (changes.availability || changes.objects.iter().any(is_part)) {
+            self.0.clear();
+        }
     }
-    let mut attached = in_force(lookup, &own);
-    if own.iter().any(|(_, policy)| policy.has_access_rules) {
-        return attached;
-    }
-    let of_namesakes = Kind::ROUTES.into_iter().flat_map(|kind| store.policies(&(kind, route.1.clone())));
-    for (key, given) in of_namesakes.filter(|(_, policy)| policy.has_access_rules) {
-        let mut quiet = Lookup::new(store);
-        let Some(guard) = access(&mut quiet, given) else { continue };
-        lookup.reads.append(&mut quiet.reads);
-        let Attached { policy, .. } = attached.get_or_insert_with(|| Attached {
-            policy: Policy { name: key.name().into(), ..Policy::default() }.into(),
-            unusable: false,
-            wake_with: Vec::new(),
+
+    fn in_force(&mut self, lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Attached {
+        if merge.0.iter().all(|(_, policy)| policy.selector.is_none()) {
+            return in_force(lookup, merge);
+        }
+        let keys = merge.0.iter().map(|(key, _)| (*key).clone()).collect();
+        let (attached, reads, problems) = self.0.entry(keys).or_insert_with(|| {
+            let mut own = Lookup::new(lookup.store);
+            (in_force(&mut own, merge), own.reads, own.problems)
         });
-        let access = Arc::make_mut(policy).access.get_or_insert_default();
-        tighten(access, &guard);
-        let is_certain = quiet.problems.iter().all(|problem| problem.class != Class::Unknown);
-        let effect =
-            if access.closed && is_certain { "; they cannot be enforced, so every request gets 403" } else { "" };
-        let message = format!(
-            "the access rules of RoutePolicy {:?} apply, because it targets another kind of route with this name{effect}",
-            key.name()
-        );
-        lookup.report(Class::Warning, "GuardedByName", message);
+        lookup.reads.extend_from_slice(reads);
+        lookup.problems.extend_from_slice(problems);
+        attached.clone()
+    }
+}
+
+/// What policies ask of a route. Their own problems are reported on them.
+pub fn attach(lookup: &mut Lookup<'_>, shared: &mut Shared, route: &Id) -> Option<Attached> {
+    let merge = Merge::of(lookup.store, route);
+    let mut attached = (!merge.0.is_empty()).then(|| shared.in_force(lookup, &merge));
+    // A selector's rules are meant for many routes, so they do not show that those of this name are meant to go.
+    let has_own_rules = merge
+        .0
+        .iter()
+        .any(|(_, policy)| policy.has_access_rules() && policy.targets.iter().any(|(_, name)| *name == route.1));
+    if !has_own_rules && route.0 != Kind::Service {
+        guard_by_name(lookup, &merge, route, &mut attached);
     }
     attached
 }
 
-/// The first of the policies that name a route.
-fn in_force(lookup: &mut Lookup<'_>, policies: &[(&Key, &model::Policy)]) -> Option<Attached> {
-    let ((key, given), losers) = policies.split_first()?;
+/// Adds the access rules of the policies that name another kind of object with the route's name, so that changing a
+/// route's kind never opens it. An adopted Service is left out, because it lives beside its routes and has its own rules.
+fn guard_by_name(lookup: &mut Lookup<'_>, own: &Merge<'_>, (own_kind, name): &Id, attached: &mut Option<Attached>) {
+    let store = lookup.store;
+    for kind in Kind::TARGETS {
+        let namesake = (kind, name.clone());
+        let policies = store.policies(&namesake).into_iter().filter(|(key, policy)| {
+            // An InterceptorRoute also keeps the rules that select the HTTPScaledObject which it replaces.
+            let applies = policy.targets.contains(&namesake)
+                || (kind, *own_kind) == (Kind::HttpScaledObject, Kind::InterceptorRoute);
+            policy.has_access_rules() && applies && own.0.iter().all(|(own, _)| own != key)
+        });
+        for (key, given) in policies {
+            if kind == Kind::Service
+                && matches!(lookup.get(kind, name), Some(Object::Service(it)) if it.adoption.is_some())
+            {
+                break;
+            }
+            let mut quiet = Lookup::new(store);
+            let Some(guard) = access(&mut quiet, &Merge(vec![(key, given)])) else { continue };
+            lookup.reads.append(&mut quiet.reads);
+            let policy = Arc::make_mut(&mut attached.get_or_insert_default().policy);
+            policy.names = policy.names.iter().cloned().chain([key.name().into()]).collect();
+            let access = policy.access.get_or_insert_default();
+            tighten(access, &guard);
+            let is_closed = access.closed && is_certain(&quiet);
+            let effect = if is_closed { "; they cannot be enforced, so every request gets 403" } else { "" };
+            let message = format!(
+                "the access rules of RoutePolicy {:?} apply, because it targets the {kind} with this name{effect}",
+                key.name()
+            );
+            lookup.report(Class::Warning, "GuardedByName", message);
+        }
+    }
+}
+
+/// A route is closed while a Secret is on its way too, but that passes and is no fault.
+fn is_certain(lookup: &Lookup<'_>) -> bool {
+    lookup.problems.iter().all(|problem| problem.class != Class::Unknown)
+}
+
+fn in_force(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Attached {
     let mut quiet = Lookup::new(lookup.store);
-    let mut policy = build(&mut quiet, key, given);
-    // A route is closed while a Secret is on its way too, but that passes and is no fault.
-    let is_certain = quiet.problems.iter().all(|problem| problem.class != Class::Unknown);
+    let mut policy = build(&mut quiet, merge);
+    let is_certain = is_certain(&quiet);
     lookup.reads.append(&mut quiet.reads);
 
-    if let Some((loser, _)) = losers.iter().find(|(_, loser)| loser.has_access_rules) {
+    let lost = merge.0.iter().find_map(|&(key, given)| {
+        let mut lost = merge.lost_by((key, given));
+        lost.find(|(section, _)| given.access_sections.contains(section)).map(|lost| (key, lost))
+    });
+    if let Some((loser, (section, winner))) = lost {
         policy.access.get_or_insert_default().closed = true;
         let message = format!(
-            "RoutePolicy {:?} has access rules and lost to {:?}, so every request gets 403",
+            "RoutePolicy {:?} has access rules in {section} and lost that section to {:?}, so every request gets 403",
             loser.name(),
-            key.name()
+            winner.name()
         );
         lookup.report(Class::Warning, "Closed", message);
     } else if is_certain && policy.access.as_ref().is_some_and(|access| access.closed) {
-        let message =
-            format!("the access rules of RoutePolicy {:?} cannot be enforced, so every request gets 403", key.name());
+        let invalid = merge.0.iter().copied().find(|(_, given)| is_unenforceable(given));
+        let name = invalid.or(merge.winner(Section::Tls)).map_or("", |(key, _)| key.name());
+        let message = format!("the access rules of RoutePolicy {name:?} cannot be enforced, so every request gets 403");
         lookup.report(Class::Warning, "Closed", message);
     }
-    let unusable = given.has_backend_tls && policy.backend_tls.is_none();
-    if unusable && is_certain {
+    let unusable =
+        merge.winner(Section::Tls).filter(|(_, given)| given.has_backend_tls && policy.backend_tls.is_none());
+    if let Some((key, _)) = unusable.filter(|_| is_certain) {
         let message =
             format!("the backend TLS of RoutePolicy {:?} cannot be set up, so the route answers 503", key.name());
         lookup.report(Class::Warning, "Closed", message);
     }
-    Some(Attached { policy: Arc::new(policy), unusable, wake_with: given.wake_with.clone() })
-}
-
-/// Finds a policy's own problems.
-pub fn review(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) {
-    for &(ref error, effect) in &given.errors {
-        let effect =
-            if given.has_access_rules { "the policy has access rules, so its routes are closed" } else { effect };
-        lookup.report(Class::Rejected, "Invalid", format!("{error}; {effect}"));
-    }
-    if let Some(emptiness) = given.emptiness {
-        let message = format!("{emptiness}; look for a misspelt field, which the API server drops");
-        lookup.report(Class::Rejected, "Empty", message);
-    }
-    build(lookup, key, given);
-    for target in &given.targets {
-        review_target(lookup, key, given, target);
-    }
-    for follower in &given.wake_with {
-        review_follower(lookup, follower);
+    Attached {
+        policy: Arc::new(policy),
+        unusable: unusable.is_some(),
+        wake_with: merge.section(Section::WakeWith).map(|given| given.wake_with.clone()).unwrap_or_default(),
+        timeouts: merge.section(Section::Timeouts).and_then(|given| given.timeouts),
     }
 }
 
-fn review_target(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy, target: &Id) {
-    let (kind, name) = (target.0, target.1.name());
-    if lookup.get(kind, &target.1).is_none() {
-        lookup.report_absent(kind, &target.1, "TargetNotFound");
-    } else if kind == Kind::Ingress && lookup.store.ingress(&target.1).is_none() {
-        lookup.report(Class::Unresolved, "TargetNotFound", format!("Ingress {name:?} is of another class"));
-    } else if kind == Kind::HttpScaledObject && lookup.get(Kind::InterceptorRoute, &target.1).is_some() {
-        let also_named = given.targets.contains(&(Kind::InterceptorRoute, target.1.clone()));
-        if !also_named {
-            let message = format!(
-                "HTTPScaledObject {name:?} is replaced by the InterceptorRoute of that name; target that instead"
-            );
-            lookup.report(Class::Unresolved, "TargetNotFound", message);
-        }
-    }
-    if let Some((winner, _)) = lookup.store.policies(target).first().filter(|(winner, _)| *winner != key) {
-        let effect = if given.has_access_rules { "; this one has access rules, so that route is closed" } else { "" };
-        let message = format!("RoutePolicy {:?} also targets {kind} {name:?} and comes first{effect}", winner.name());
-        lookup.report(Class::Rejected, "Conflicted", message);
-    }
+/// Fills in the timeouts that the route does not set itself.
+pub fn add_timeouts(route: &mut Route, given: Timeouts) {
+    let own = route.timeouts.get_or_insert_default();
+    own.request = own.request.or(given.request);
+    own.readiness = own.readiness.or(given.readiness);
+    own.response_header = own.response_header.or(given.response_header);
 }
 
-fn review_follower(lookup: &mut Lookup<'_>, follower: &Key) {
-    if let Some(service) = follower.name().strip_prefix(crate::wake::SERVICE_MARK) {
-        let service = follower.sibling(service);
-        if lookup.get(Kind::Service, &service).is_none() {
-            lookup.report_absent(Kind::Service, &service, "ServiceNotFound");
-        }
-    } else if [Kind::InterceptorRoute, Kind::HttpScaledObject]
-        .into_iter()
-        .all(|kind| lookup.get(kind, follower).is_none())
-    {
-        let is_hidden =
-            lookup.store.availability(Kind::InterceptorRoute, follower.namespace()) == Some(Availability::Forbidden);
-        let class = if is_hidden { Class::Unknown } else { Class::Unresolved };
-        lookup.report(
-            class,
-            "RouteNotFound",
-            format!("spec.wakeWith: no route named {:?} can be found", follower.name()),
-        );
-    }
-}
-
-fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
-    let dont_wake = given.dont_wake.iter().map(|entry| DontWake {
+pub fn build(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Policy {
+    let entries = merge.section(Section::DontWake).into_iter().flat_map(|given| &given.dont_wake);
+    let dont_wake = entries.map(|entry| DontWake {
         user_agent: entry.user_agent.clone(),
         methods: entry.methods.clone(),
         path: entry.path.clone(),
@@ -158,28 +161,36 @@ fn build(lookup: &mut Lookup<'_>, key: &Key, given: &model::Policy) -> Policy {
         sources: entry.sources.clone(),
         reply: lookup.reply(&entry.reply),
     });
+    let waiting_page = merge.section(Section::WaitingPage).and_then(|given| given.waiting_page.as_ref());
     Policy {
-        name: key.name().into(),
+        names: merge.in_force().map(|key| key.name().into()).collect(),
         dont_wake: dont_wake.collect(),
-        access: access(lookup, given),
-        backend_tls: backend_tls(lookup, &given.tls),
-        limits: given.limits,
-        waits_for_kubelet: given.waits_for_kubelet,
-        waiting_page: given.waiting_page.as_ref().map(|page| WaitingPage {
+        access: access(lookup, merge),
+        backend_tls: merge.section(Section::Tls).and_then(|given| backend_tls(lookup, &given.tls)),
+        limits: merge.section(Section::Limits).and_then(|given| given.limits),
+        waits_for_kubelet: merge.section(Section::Wake).is_some_and(|given| given.waits_for_kubelet),
+        waiting_page: waiting_page.map(|page| WaitingPage {
             after: page.after,
             template: page
                 .template
                 .as_ref()
                 .and_then(|(map, entry)| lookup.files(map, Some(entry))?.get(entry).cloned()),
         }),
-        retry: given.retry.clone(),
-        cache: given.cache.clone(),
+        retry: merge.section(Section::Retry).and_then(|given| given.retry.clone()),
+        cache: merge.section(Section::Cache).and_then(|given| given.cache.clone()),
+        sets_timeouts: merge.section(Section::Timeouts).is_some_and(|given| given.timeouts.is_some()),
+        scale: merge.section(Section::Scale).and_then(|given| given.scale).map(Box::new),
         ..Policy::default()
     }
 }
 
-fn access(lookup: &mut Lookup<'_>, given: &model::Policy) -> Option<Access> {
-    let tls = &given.tls;
+fn is_unenforceable(given: &model::Policy) -> bool {
+    given.has_access_rules() && !given.errors.is_empty()
+}
+
+fn access(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Option<Access> {
+    let unset = Tls::default();
+    let tls = merge.section(Section::Tls).map_or(&unset, |given| &given.tls);
     let auth = if tls.client_certificate_optional { ClientAuth::optional } else { ClientAuth::require };
     let host = HostTls {
         certificate: tls.certificate.as_ref().and_then(|secret| lookup.identity(secret)),
@@ -189,8 +200,8 @@ fn access(lookup: &mut Lookup<'_>, given: &model::Policy) -> Option<Access> {
     };
     let lacks_ca = tls.client_ca.is_some() && host.client_auth.is_none();
     let access = Access {
-        closed: lacks_ca || (given.has_access_rules && !given.errors.is_empty()),
-        allow: given.allow.clone(),
+        closed: lacks_ca || merge.0.iter().any(|(_, given)| is_unenforceable(given)),
+        allow: merge.section(Section::AllowCidrs).and_then(|given| given.allow.clone()),
         redirect_to_https: tls.redirect,
         tls: (host != HostTls::default()).then(|| host.into()),
         ..Access::default()

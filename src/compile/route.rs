@@ -7,7 +7,7 @@ use super::claims::claimed_as;
 use super::lookup::Lookup;
 use super::node::Rare;
 use super::ownership::Ownership;
-use super::{annotations, confine, policy};
+use super::{annotations, confine, policy, policy_review};
 use crate::model::{self, Class, Id, Ingress, Key, Kind, Object, RouteSpec, ServicePort};
 use crate::routing::{ColdStart, HostPattern, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 use crate::store::Availability;
@@ -18,6 +18,7 @@ pub struct Builder<'a> {
     pub backends: &'a mut Backends,
     pub counts: &'a Registry,
     pub ownership: &'a mut Ownership,
+    pub policies: &'a mut policy::Shared,
     pub rare: Rare,
 }
 
@@ -38,12 +39,14 @@ impl Builder<'_> {
             Object::Ingress(_) => self.ingress(key, store.ingress(key)?),
             Object::Service(_) => self.service(key, store.adopted(key)?),
             Object::Policy(given) => {
-                policy::review(&mut self.lookup, key, given);
+                policy_review::review(&mut self.lookup, key, given);
                 return Some(Vec::new());
             }
             _ => return None,
         };
-        if let Some(attached) = policy::attach(&mut self.lookup, id) {
+        let mut timeouts = None;
+        if let Some(attached) = policy::attach(&mut self.lookup, self.policies, id) {
+            timeouts = attached.timeouts;
             self.rare.wake_with = attached.wake_with;
             for route in &mut routes {
                 route.policy = Some(Arc::clone(&attached.policy));
@@ -52,6 +55,9 @@ impl Builder<'_> {
         }
         if let Some(ingress) = store.ingress(key).filter(|_| *kind == Kind::Ingress) {
             annotations::apply(&mut self.lookup, ingress, &mut routes);
+        }
+        if let Some(timeouts) = timeouts {
+            routes.iter_mut().for_each(|route| policy::add_timeouts(route, timeouts));
         }
         let refused = confine::confine(&mut self.lookup, self.ownership, id, &mut routes);
         // A wildcard certificate still serves the namespace's own hosts.

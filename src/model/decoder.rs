@@ -9,13 +9,13 @@ use serde_json::value::RawValue;
 use super::data::{self, Secret};
 use super::ingress::{Ingress, IngressClass};
 use super::key::{Key, Kind};
-use super::metadata::Metadata;
+use super::metadata::{BODY_LABEL, Metadata};
 use super::object::{Object, Update};
 use super::policy::Policy;
 use super::route::Route;
 use super::scaled_object::ScaledObject;
+use super::scaling;
 use super::service::{self, Service, Slice};
-use super::{annotations, scaling};
 
 /// The role that objects are decoded for: the interceptor, the scaler or the operator.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,33 +61,38 @@ impl Decoder {
         }
         let spec = serde_json::from_str::<Parts>(json).ok().and_then(|parts| parts.spec).map_or("{}", RawValue::get);
         let (created, uid) = (metadata.created(), self.hash(&metadata.uid));
-        let of_spec = |object| (object, self.hash(&(spec, created, uid, &metadata.annotations)));
+        let of_spec = |object| (object, self.hash(&(spec, created, uid, &metadata.annotations, metadata.labels())));
         let scaling = self.purpose == Purpose::Scaling;
         Ok(match kind {
             Kind::HttpScaledObject | Kind::InterceptorRoute if scaling => {
                 let mut decoded = scaling::Decoded::new(kind, spec);
-                decoded.is_stalled = scaling::is_stalled(json);
+                decoded.is_stalled = scaling::holds(json, scaling::WAKE_STALLED);
                 let fingerprint = self.hash(&(spec, uid, decoded.is_stalled));
                 (Object::Scaling(decoded.into()), fingerprint)
             }
-            Kind::HttpScaledObject | Kind::InterceptorRoute => of_spec(Object::Route(
-                Route::decode(kind, key, (created, uid), annotations::shared_with(&metadata.annotations), spec).into(),
-            )),
+            Kind::HttpScaledObject | Kind::InterceptorRoute => {
+                of_spec(Object::Route(Route::decode(kind, key, metadata, uid, spec).into()))
+            }
             Kind::RoutePolicy => of_spec(Object::Policy(Policy::decode(key, created, spec).into())),
             Kind::Ingress => {
                 let ingress = Ingress::decode(key, metadata, uid, spec, self.ingress_class.as_deref())?;
                 of_spec(ingress.map_or(Object::Ignored, |ingress| Object::Ingress(ingress.into())))
             }
             Kind::IngressClass => of_spec(Object::IngressClass(IngressClass::decode(metadata, spec)?)),
-            Kind::Service => self.hashed(Service::decode(spec, &metadata.annotations)?, Object::Service),
+            Kind::Service if scaling => match Service::decode(spec, metadata)?.adoption {
+                Some(adoption) => {
+                    let is_scaled = scaling::holds(json, "Scaled");
+                    self.hashed(scaling::ServiceScaling { adoption, is_scaled }, Object::ServiceScaling)
+                }
+                None => (Object::Ignored, 0),
+            },
+            Kind::Service => self.hashed(Service::decode(spec, metadata)?, Object::Service),
             Kind::EndpointSlice if scaling => self.hashed(service::Replicas::decode(json)?, Object::Replicas),
             Kind::EndpointSlice => match metadata.service_name() {
                 Some(service) => self.hashed(Slice::decode(key.sibling(service), json)?, Object::Slice),
                 None => (Object::Ignored, 0),
             },
-            Kind::ConfigMap if metadata.labels.as_ref().and_then(|labels| labels.body.as_deref()) != Some("true") => {
-                (Object::Ignored, 0)
-            }
+            Kind::ConfigMap if metadata.label(BODY_LABEL) != Some("true") => (Object::Ignored, 0),
             Kind::ConfigMap | Kind::Settings | Kind::HostClaims | Kind::ServicePorts => {
                 self.hashed(data::files(json)?, Object::Files)
             }

@@ -6,6 +6,7 @@ use super::annotations::{self, Annotations, SharedWith};
 use super::fields::{self, ServicePort};
 use super::json::parse;
 use super::key::Key;
+use super::labels::Labels;
 use super::metadata::Metadata;
 use crate::routing::{HostPattern, PathPattern, Rule};
 
@@ -31,6 +32,7 @@ impl IngressClass {
 pub struct Ingress {
     pub created: i64,
     uid: u64,
+    pub labels: Labels,
     /// It names our class. Otherwise it names none, and is ours only while ours is the default.
     pub names_class: bool,
     /// The rules of each backend. Those of backends that cannot be served have `None`, and answer 503.
@@ -72,6 +74,7 @@ impl Ingress {
         let blank = || Self {
             created: metadata.created(),
             uid,
+            labels: metadata.labels(),
             names_class: class.is_some(),
             shared_with: annotations::shared_with(&metadata.annotations),
             annotations: Annotations::read(key, &metadata.annotations),
@@ -120,8 +123,8 @@ impl Ingress {
 
     pub(super) fn inherit(&mut self, former: Self) {
         if self.is_stub && !former.is_stub && former.uid == self.uid {
-            let Self { names_class, excess, shared_with, annotations, .. } = std::mem::take(self);
-            *self = Self { names_class, excess, shared_with, annotations, errors: Vec::new(), ..former };
+            let Self { labels, names_class, excess, shared_with, annotations, .. } = std::mem::take(self);
+            *self = Self { labels, names_class, excess, shared_with, annotations, errors: Vec::new(), ..former };
         }
     }
 

@@ -43,6 +43,8 @@ impl Kind {
     ];
     /// The kinds whose objects become routes.
     pub const ROUTES: [Self; 3] = [Self::HttpScaledObject, Self::InterceptorRoute, Self::Ingress];
+    /// The kinds that a policy can target.
+    pub const TARGETS: [Self; 4] = [Self::HttpScaledObject, Self::InterceptorRoute, Self::Ingress, Self::Service];
 
     const fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::annotations;
 use super::key::{Key, Kind};
+use super::labels::Labels;
 
 pub const BODY_LABEL: &str = "http.keda.sh/response-body";
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
@@ -19,18 +21,11 @@ pub struct Metadata {
     pub(super) uid: String,
     pub resource_version: String,
     creation_timestamp: Option<jiff::Timestamp>,
-    pub(super) labels: Option<Labels>,
+    /// A manifest may have values that are not strings.
+    labels: Option<BTreeMap<String, Value>>,
     /// Only those that wakegate reads, so that gaining another is not a change.
     #[serde(deserialize_with = "annotations::of_interest")]
     pub(super) annotations: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Labels {
-    #[serde(rename = "kubernetes.io/service-name")]
-    service: Option<String>,
-    #[serde(rename = "http.keda.sh/response-body")]
-    pub(super) body: Option<String>,
 }
 
 impl Metadata {
@@ -52,7 +47,16 @@ impl Metadata {
     }
 
     pub fn service_name(&self) -> Option<&str> {
-        self.labels.as_ref()?.service.as_deref()
+        self.label(SERVICE_LABEL)
+    }
+
+    pub(super) fn label(&self, name: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(name)?.as_str()
+    }
+
+    pub(super) fn labels(&self) -> Labels {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Labels::new(self.labels.iter().flatten().map(|(name, value)| (name.as_str(), text(value))))
     }
 
     /// In Unix seconds. A manifest without one would be created last.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::data::{Files, Secret};
 use super::ingress::{Ingress, IngressClass};
 use super::key::Id;
+use super::labels::Labels;
 use super::policy::Policy;
 use super::route::Route;
 use super::scaled_object::ScaledObject;
@@ -26,6 +27,8 @@ pub enum Object {
     Secret(Box<Secret>),
     /// A route, as the scaler sees it.
     Scaling(Box<scaling::Decoded>),
+    /// An adopted Service, as the scaler sees it.
+    ServiceScaling(scaling::ServiceScaling),
     /// An EndpointSlice, as the scaler sees it.
     Replicas(Box<service::Replicas>),
     /// It exists, and that is all that matters: another class's Ingress, for example.
@@ -33,6 +36,16 @@ pub enum Object {
 }
 
 impl Object {
+    /// Its labels, if it is of a kind that a policy can select.
+    pub fn labels(&self) -> Option<&Labels> {
+        match self {
+            Self::Route(route) => Some(&route.labels),
+            Self::Ingress(ingress) => Some(&ingress.labels),
+            Self::Service(service) => Some(&service.labels),
+            _ => None,
+        }
+    }
+
     /// Takes over the last good parts of the version that this replaces.
     pub fn inherit(&mut self, former: Self) {
         match (self, former) {

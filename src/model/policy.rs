@@ -1,5 +1,6 @@
 //! RoutePolicies. A section with a mistake is left out, and the others stay.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -11,9 +12,11 @@ use serde_json::Value;
 use super::fields::{self, Reply};
 use super::json::parse;
 use super::key::{Id, Key, Kind};
+use super::labels::{Labels, Selector};
+use super::section::Section;
 use crate::api::{route_policy as api, values};
 use crate::net::tls::{BackendTls, Version};
-use crate::routing::{CachePolicy, CacheRule, HeaderMatch, PathPattern, PodLimits, Retry};
+use crate::routing::{CachePolicy, CacheRule, HeaderMatch, PathPattern, PodLimits, Retry, Scale, Timeouts};
 
 /// Bounds the memory of a compiled expression, and with it the time that a match can take.
 const LARGEST_EXPRESSION: usize = 256 << 10;
@@ -25,14 +28,17 @@ const NOTHING_GOES_OUT: &str = "the policy asks for TLS to the backend, so its r
 pub struct Policy {
     pub created: i64,
     pub targets: Vec<Id>,
-    /// It restricts who may use its routes, so it closes them when it cannot be enforced.
-    pub has_access_rules: bool,
+    pub selector: Option<Selector>,
+    /// The sections that it has, with or without mistakes.
+    pub sections: Vec<Section>,
+    /// Those that restrict who may use its routes. It closes the routes when they cannot be enforced.
+    pub access_sections: Vec<Section>,
     /// It asks for TLS to the backend, so nothing goes out when that cannot be had.
     pub has_backend_tls: bool,
     /// Each with what follows from it, unless there are access rules.
     pub errors: Vec<(String, &'static str)>,
     /// What is empty, perhaps because a misspelt field was pruned.
-    pub emptiness: Option<&'static str>,
+    pub emptiness: Option<String>,
     pub limits: Option<PodLimits>,
     pub dont_wake: Vec<DontWake>,
     pub waits_for_kubelet: bool,
@@ -43,6 +49,8 @@ pub struct Policy {
     pub cache: Option<CachePolicy>,
     pub allow: Option<Box<[IpNet]>>,
     pub tls: Tls,
+    pub timeouts: Option<Timeouts>,
+    pub scale: Option<Scale>,
 }
 
 pub struct DontWake {
@@ -82,15 +90,29 @@ impl Policy {
     pub(super) fn decode(key: &Key, created: i64, json: &str) -> Self {
         // Read loosely first, so that even a policy that cannot be decoded closes its routes.
         let loose: Value = serde_json::from_str(json).unwrap_or_default();
-        let rules = [&loose["allowCIDRs"], &loose["tls"]["clientCertificates"], &loose["tls"]["minVersion"]];
         let targets = loose["targetRefs"].as_array().into_iter().flatten();
         let mut targets: Vec<_> =
             targets.filter_map(|target| Some(id(key, &api::TargetRef::deserialize(target).ok()?))).collect();
         targets.sort();
         targets.dedup();
-        let has_access_rules = rules.iter().any(|rule| !rule.is_null());
+        let sections = Section::ALL.into_iter().filter(|section| !loose[section.name()].is_null()).collect();
+        let rules = [
+            (Section::AllowCidrs, &loose["allowCIDRs"]),
+            (Section::Tls, &loose["tls"]["clientCertificates"]),
+            (Section::Tls, &loose["tls"]["minVersion"]),
+        ];
+        let access_sections = rules.iter().filter(|(_, rule)| !rule.is_null()).map(|(section, _)| *section).collect();
         let has_backend_tls = !loose["tls"]["backend"].is_null();
-        let mut policy = Self { created, targets, has_access_rules, has_backend_tls, ..Self::default() };
+        let mut policy = Self {
+            created,
+            targets,
+            sections,
+            access_sections,
+            has_backend_tls,
+            emptiness: emptiness(&loose),
+            ..Self::default()
+        };
+        policy.read_selector(&loose["targetSelector"]);
         match parse("spec", json) {
             Ok(spec) => policy.read(key, spec),
             Err(error) if has_backend_tls => policy.errors.push((error, NOTHING_GOES_OUT)),
@@ -99,16 +121,51 @@ impl Policy {
         policy
     }
 
+    pub fn has_access_rules(&self) -> bool {
+        !self.access_sections.is_empty()
+    }
+
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+
+    /// The policy with the least rank wins a section. These are the tie-breaks of routes.
+    pub fn rank<'k>(&self, key: &'k Key) -> (i64, Reverse<&'k Key>) {
+        (self.created, Reverse(key))
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = &Key> {
         let backend = self.tls.to_backend.iter().flat_map(|backend| [&backend.ca, &backend.client]);
         [&self.tls.certificate, &self.tls.client_ca].into_iter().chain(backend).flatten()
     }
 
-    fn read(&mut self, key: &Key, spec: api::Spec) {
-        if spec.target_refs.is_empty() {
-            self.errors.push(("spec.targetRefs: must not be empty".into(), "the policy applies to nothing"));
+    /// With a mistake in the selector, nobody knows what it was meant to select. A policy with access rules then closes
+    /// everything that it could have meant, and does nothing else. Any other policy selects nothing.
+    fn read_selector(&mut self, given: &Value) {
+        const FIELD: &str = "spec.targetSelector";
+        if given.is_null() {
+            return;
         }
-        self.emptiness = emptiness(&spec);
+        let (selector, errors) = match api::LabelSelector::deserialize(given) {
+            Ok(given) => Selector::new(FIELD, &given),
+            Err(error) => (Selector::default(), vec![format!("{FIELD}: {error}")]),
+        };
+        if !errors.is_empty() && self.has_access_rules() {
+            self.sections.clear();
+        }
+        self.selector = (errors.is_empty() || self.has_access_rules()).then_some(selector);
+        self.errors.extend(errors.into_iter().map(|error| (error, "the selector selects nothing")));
+    }
+
+    fn read(&mut self, key: &Key, spec: api::Spec) {
+        if spec.target_refs.is_none_or(|targets| targets.is_empty()) && spec.target_selector.is_none() {
+            self.errors.push(("spec: set targetRefs or targetSelector".into(), "the policy applies to nothing"));
+        }
+        self.timeouts = spec.timeouts.and_then(|given| self.keep(timeouts(given)));
+        match spec.scale.as_ref().map(scale).transpose() {
+            Ok(scale) => self.scale = scale,
+            Err(error) => self.errors.push((error, "no ScaledObject is written or changed")),
+        }
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
         let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
         let size = LARGEST_EXPRESSION.min(ALL_EXPRESSIONS / expressions.max(1));
@@ -137,35 +194,15 @@ impl Policy {
 
 /// Unless it is asked for strict validation, the API server prunes unknown fields. An empty policy or section
 /// is the only trace that this leaves.
-fn emptiness(spec: &api::Spec) -> Option<&'static str> {
-    let api::Spec { target_refs: _, limits, dont_wake, wake, waiting_page, wake_with, retry, cache, allow_cidrs, tls } =
-        spec;
-    match (limits, tls) {
-        (
-            _,
-            Some(api::Tls {
-                secret_name: None,
-                client_certificates: None,
-                min_version: None,
-                http2: None,
-                redirect: None,
-                backend: None,
-            }),
-        ) => Some("spec.tls: the section says nothing"),
-        (Some(api::Limits { per_pod: None, max_queued: None }), _) => Some("spec.limits: the section says nothing"),
-        _ if matches!(wake, Some(api::Wake { probe_pods: None })) => Some("spec.wake: the section says nothing"),
-        (None, None)
-            if dont_wake.is_none()
-                && wake.is_none()
-                && waiting_page.is_none()
-                && wake_with.is_none()
-                && retry.is_none()
-                && cache.is_none()
-                && allow_cidrs.is_none() =>
-        {
-            Some("spec: the policy says nothing")
+fn emptiness(spec: &Value) -> Option<String> {
+    let is_empty = |section: &Section| spec[section.name()].as_object().is_some_and(serde_json::Map::is_empty);
+    // The other sections mean something when they are empty.
+    match [Section::Tls, Section::Limits, Section::Wake, Section::Timeouts].into_iter().find(is_empty) {
+        Some(section) => Some(format!("spec.{section}: the section says nothing")),
+        None if Section::ALL.iter().all(|section| spec[section.name()].is_null()) => {
+            Some("spec: the policy says nothing".into())
         }
-        _ => None,
+        None => None,
     }
 }
 
@@ -174,8 +211,35 @@ fn id(key: &Key, target: &api::TargetRef) -> Id {
         api::TargetKind::InterceptorRoute => Kind::InterceptorRoute,
         api::TargetKind::HttpScaledObject => Kind::HttpScaledObject,
         api::TargetKind::Ingress => Kind::Ingress,
+        api::TargetKind::Service => Kind::Service,
     };
     (kind, key.sibling(&target.name))
+}
+
+fn timeouts(given: api::Timeouts) -> Result<Timeouts, String> {
+    let read = |field, text: Option<String>| text.map(|text| fields::duration(field, &text)).transpose();
+    Ok(Timeouts {
+        request: read("spec.timeouts.request", given.request)?,
+        readiness: read("spec.timeouts.readiness", given.readiness)?,
+        response_header: read("spec.timeouts.responseHeader", given.response_header)?,
+        ..Timeouts::default()
+    })
+}
+
+fn scale(given: &api::Scale) -> Result<Scale, String> {
+    if given.concurrency.is_some() && given.rate.is_some() {
+        return Err("spec.scale: set concurrency or rate, not both".into());
+    }
+    let count = |field, least, given: Option<i32>| given.map(|it| fields::at_least(field, least, it)).transpose();
+    let min = count("spec.scale.min", 0, given.min)?.unwrap_or_default();
+    let idle_after = given.idle_after.as_ref().map(|text| fields::duration("spec.scale.idleAfter", text));
+    Ok(Scale {
+        min,
+        max: count("spec.scale.max", min.max(1), given.max)?,
+        idle_after: idle_after.transpose()?.unwrap_or(Scale::default().idle_after),
+        concurrency: count("spec.scale.concurrency", 1, given.concurrency)?,
+        rate: count("spec.scale.rate", 1, given.rate)?,
+    })
 }
 
 fn limits(given: &api::Limits) -> Result<PodLimits, String> {

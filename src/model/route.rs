@@ -6,10 +6,12 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::Value;
 
-use super::annotations::SharedWith;
+use super::annotations::{self, SharedWith};
 use super::fields::{self, Reply, ServicePort};
 use super::json::parse;
 use super::key::{Key, Kind};
+use super::labels::Labels;
+use super::metadata::Metadata;
 use super::scaling;
 use crate::api::{duration, http_scaled_object, interceptor_route as api};
 use crate::routing::{HeaderMatch, HostPattern, Overflow, PathPattern, Rule, Timeouts};
@@ -20,6 +22,7 @@ const SALVAGED_HOSTS: usize = 1000;
 pub struct Route {
     pub created: i64,
     uid: u64,
+    pub labels: Labels,
     pub shared_with: SharedWith,
     /// With an error: the last good version, or else just the rules and no target.
     pub spec: RouteSpec,
@@ -61,23 +64,19 @@ pub struct StaticRoute {
 }
 
 impl Route {
-    pub(super) fn decode(
-        kind: Kind,
-        key: &Key,
-        (created, uid): (i64, u64),
-        shared_with: SharedWith,
-        json: &str,
-    ) -> Self {
+    pub(super) fn decode(kind: Kind, key: &Key, metadata: &Metadata, uid: u64, json: &str) -> Self {
+        let (created, labels) = (metadata.created(), metadata.labels());
+        let shared_with = annotations::shared_with(&metadata.annotations);
         let spec = if kind == Kind::InterceptorRoute {
             parse("spec", json).and_then(|spec| interceptor_route(key, spec))
         } else {
             parse("spec", json).and_then(|spec| http_scaled_object(key, spec))
         };
         match spec {
-            Ok(spec) => Self { created, uid, shared_with, spec, error: None },
+            Ok(spec) => Self { created, uid, labels, shared_with, spec, error: None },
             Err(error) => {
                 let spec = RouteSpec { rules: salvage_rules(kind, json).into(), ..RouteSpec::default() };
-                Self { created, uid, shared_with, spec, error: Some(error.into()) }
+                Self { created, uid, labels, shared_with, spec, error: Some(error.into()) }
             }
         }
     }

@@ -12,6 +12,8 @@ const PASSING_REASONS: [&str; 2] = ["TriggerError", "PartialTriggerError"];
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 /// `paused-scale-in` is not among them, because it does not stand against a wake.
 const PAUSE_SWITCHES: [&str; 2] = ["autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-scale-out"];
+/// Marks the ScaledObjects that the operator writes for Services, and records how many pods the workload had before.
+pub const REPLICAS_AT_TAKEOVER: &str = "wakegate.dev/replicas-at-takeover";
 
 #[derive(Hash)]
 pub struct ScaledObject {
@@ -25,6 +27,17 @@ pub struct ScaledObject {
     pub pause: Option<Pause>,
     /// The hosts of the scalers that those triggers call.
     pub scaler_hosts: Box<[Box<str>]>,
+    /// It has a trigger that is not wakegate's, and that can keep the workload from zero.
+    pub has_other_activity: bool,
+    /// Set if the operator wrote it for Services.
+    pub generated: Option<Generated>,
+}
+
+#[derive(Clone, Copy, Hash)]
+pub struct Generated {
+    pub replicas_at_takeover: u32,
+    /// It is kept so that anyone's edit of the spec shows as a change.
+    generation: u32,
 }
 
 /// An annotation that stops KEDA from scaling up on demand.
@@ -96,8 +109,21 @@ impl ScaledObject {
             first_replicas: count("minReplicaCount").unwrap_or_default().max(1).min(most.unwrap_or(100)),
             pause: pause(&metadata["annotations"]),
             scaler_hosts: triggers().filter(|trigger| subject(trigger).is_some()).filter_map(scaler_host).collect(),
+            // KEDA scales to zero whatever its triggers for CPU and memory say.
+            has_other_activity: triggers()
+                .any(|trigger| subject(trigger).is_none() && trigger["type"] != "cpu" && trigger["type"] != "memory"),
+            generated: generated(metadata),
         }
     }
+}
+
+/// A copy that a user has made has no owner.
+fn generated(metadata: &Value) -> Option<Generated> {
+    metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["kind"] == "Service")?;
+    Some(Generated {
+        replicas_at_takeover: metadata["annotations"][REPLICAS_AT_TAKEOVER].as_str()?.parse().unwrap_or(1),
+        generation: metadata["generation"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or_default(),
+    })
 }
 
 /// As for the scaler, the first of these keys that is present counts.

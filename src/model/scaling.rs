@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::adoption::Adoption;
 use super::fields;
 use super::json::parse;
 use super::key::Kind;
@@ -87,12 +88,20 @@ impl Decoded {
     }
 }
 
-/// Whether a whole route object has the condition [`WAKE_STALLED`], and it is true.
-pub(super) fn is_stalled(json: &str) -> bool {
-    json.contains(WAKE_STALLED) && {
+/// An adopted Service, as the scaler sees it.
+#[derive(Debug, Clone, Copy, Hash)]
+pub struct ServiceScaling {
+    pub adoption: Adoption,
+    /// The operator has found that the app may be put to sleep when its counts show no traffic.
+    pub is_scaled: bool,
+}
+
+/// Whether a whole object has this condition, and it is true.
+pub(super) fn holds(json: &str, name: &str) -> bool {
+    json.contains(name) && {
         let object: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.any(|condition| condition["type"] == WAKE_STALLED && condition["status"] == "True")
+        conditions.any(|condition| condition["type"] == name && condition["status"] == "True")
     }
 }
 

@@ -11,6 +11,8 @@ use super::adoption::{Adoption, PROXY_LABEL, SLICE_MANAGER, WAKE_ONLY};
 use super::fields::Port;
 use super::json::parse;
 use super::key::Key;
+use super::labels::Labels;
+use super::metadata::Metadata;
 use crate::routing::Carriage;
 use crate::upstream::AppProtocol;
 
@@ -23,6 +25,7 @@ pub struct Service {
     /// In the form of a `labelSelector`, and without the label that asks for adoption.
     pub selector: Option<Arc<str>>,
     pub cluster_ips: Box<[IpAddr]>,
+    pub labels: Labels,
     pub adoption: Option<Adoption>,
     /// What in its spec keeps wakegate from carrying its traffic.
     pub obstacle: Option<Obstacle>,
@@ -88,7 +91,7 @@ pub struct Endpoint {
 }
 
 impl Service {
-    pub(super) fn decode(spec: &str, annotations: &BTreeMap<String, String>) -> Result<Self, String> {
+    pub(super) fn decode(spec: &str, metadata: &Metadata) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Spec {
@@ -115,7 +118,7 @@ impl Service {
         // With any value, the label leaves the Service without endpoints of its own, so any value adopts it.
         let adoption = match spec.selector.as_mut().and_then(|selector| selector.remove(PROXY_LABEL)) {
             Some(_) => Some(Adoption::Proxy),
-            None => annotations.get(WAKE_ONLY).filter(|value| *value == "true").map(|_| Adoption::WakeOnly),
+            None => metadata.annotations.get(WAKE_ONLY).filter(|value| *value == "true").map(|_| Adoption::WakeOnly),
         };
         let terms: Vec<_> = spec.selector.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
         let cluster_ips = spec.cluster_ips.as_deref().unwrap_or(spec.cluster_ip.as_slice());
@@ -130,6 +133,7 @@ impl Service {
             (spec.session_affinity.is_some_and(|affinity| affinity == "ClientIP"), Obstacle::SessionAffinity),
         ];
         Ok(Self {
+            labels: metadata.labels(),
             adoption,
             obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             ports: tcp_ports(spec.ports),

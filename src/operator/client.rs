@@ -41,6 +41,15 @@ impl From<kube::Error> for Error {
     }
 }
 
+impl From<crate::workload::Error> for Error {
+    fn from(error: crate::workload::Error) -> Self {
+        match error {
+            crate::workload::Error::Refused { code, message } => Self::Refused { code, message },
+            crate::workload::Error::Unanswered(cause) => Self::Unanswered(cause),
+        }
+    }
+}
+
 /// Gives a call a deadline, which kube's own do not have.
 pub async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     match tokio::time::timeout(limit, call).await {

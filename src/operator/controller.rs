@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
 
+use super::backend_scaling::Backends;
 use super::client::{Client, Error};
 use super::events::Recorder;
 use super::known::{Arrival, Case, Known};
@@ -38,6 +39,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
     // Held back until the diagnoses have caught up with them.
     let mut arrivals = HashMap::new();
     let mut jobs = FuturesUnordered::new();
+    let (mut backends, mut backend_jobs) = (Backends::new(), FuturesUnordered::new());
     let (mut recording, mut record_failed) = (FuturesUnordered::new(), false);
     loop {
         if recording.is_empty()
@@ -51,7 +53,12 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         {
             jobs.push(Box::pin(work(id, case, &context)));
         }
-        let pending = i64::try_from(known.queue.len());
+        while backend_jobs.len() < JOBS
+            && let Some(job) = backends.next_job(reviewer.store())
+        {
+            backend_jobs.push(Box::pin(job.run(&context)));
+        }
+        let pending = i64::try_from(known.queue.len() + backends.pending());
         metrics::PENDING.set(pending.unwrap_or(i64::MAX));
 
         let tap = |seen: Seen<'_>| {
@@ -64,12 +71,17 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 for (id, arrival) in std::mem::take(&mut arrivals) {
                     known.admit(id, arrival);
                 }
+                backends.notice(reviewer.store(), &changed);
                 known.recheck(changed);
             }
             Some((id, case, succeeded)) = jobs.next() => {
                 known.remember(&id, &case);
                 known.queue.finish(id, succeeded);
             }
+            Some((job, result)) = backend_jobs.next() => backends.finish(&job, result),
+            is_due = backends.tick() => if is_due {
+                backends.sweep(reviewer.store());
+            },
             Some(written) = recording.next() => {
                 record_failed = !written;
                 reviewer.claims_changed |= record_failed;

@@ -6,6 +6,7 @@
 mod access;
 mod addresses;
 mod autoscaler;
+mod backend_scaling;
 mod claims;
 mod client;
 mod conditions;
@@ -20,8 +21,12 @@ mod options;
 mod queue;
 mod route;
 mod scaled_object;
+mod service_scaling;
 mod status;
+mod surroundings;
 mod values;
+mod workload_scaled_object;
+mod workloads;
 
 pub use access::{Access, Refusal};
 pub use election::{LeaseOptions, LeaseTiming};

@@ -16,7 +16,7 @@ mod trie;
 pub use explain::{Candidate, Verdict};
 pub use host::{HostPattern, normalize_host};
 pub use path::{PathKind, PathPattern};
-pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, WaitingPage};
+pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, Scale, WaitingPage};
 pub use reply::{ReplyBody, StaticReply};
 pub use route::{Carriage, ColdStart, Overflow, Route, RouteId, RouteKind, ServedPort, StaticRoute, Timeouts};
 pub use rule::{HeaderMatch, Rule};

@@ -1,4 +1,4 @@
-//! A RoutePolicy, compiled. `wakeWith` is not here: it lives in the routes' counts.
+//! A route's RoutePolicies, merged and compiled. `wakeWith` is not here: it lives in the routes' counts.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -13,9 +13,11 @@ use super::{HeaderMatch, PathPattern, StaticReply};
 use crate::net::tls::{BackendTls, HostTls};
 
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent settings")]
 pub struct Policy {
-    /// The RoutePolicy's name, in the route's namespace. It is empty if only an Ingress's annotations apply.
-    pub name: Arc<str>,
+    /// The RoutePolicies in force, oldest first. They are in the route's namespace. There are none if only an
+    /// Ingress's annotations apply.
+    pub names: Box<[Arc<str>]>,
     pub access: Option<Access>,
     pub backend_tls: Option<Arc<BackendTls>>,
     /// The app speaks only HTTP/2, whatever its Service says.
@@ -29,6 +31,26 @@ pub struct Policy {
     pub waiting_page: Option<WaitingPage>,
     pub retry: Option<Retry>,
     pub cache: Option<CachePolicy>,
+    /// The route's `timeouts` have some from a policy.
+    pub sets_timeouts: bool,
+    /// Only for display. It is the operator that acts on it.
+    pub scale: Option<Box<Scale>>,
+}
+
+/// How an app is to be scaled. The defaults of the fields that are `None` depend on the workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scale {
+    pub min: u32,
+    pub max: Option<u32>,
+    pub idle_after: Duration,
+    pub concurrency: Option<u32>,
+    pub rate: Option<u32>,
+}
+
+impl Default for Scale {
+    fn default() -> Self {
+        Self { min: 0, max: None, idle_after: Duration::from_mins(5), concurrency: None, rate: None }
+    }
 }
 
 impl Policy {

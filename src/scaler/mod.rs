@@ -9,6 +9,7 @@
 
 mod announcer;
 mod catalog;
+mod coverage;
 mod demand;
 mod fleet;
 mod link;

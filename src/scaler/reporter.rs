@@ -79,7 +79,7 @@ fn wanted(scaler: &Scaler, written: &HashMap<Id, Option<Stall>>) -> HashMap<Id, 
 async fn write(api: &Api, (kind, key): &Id, stall: Option<&Stall>) -> Result<(), Error> {
     let path = path(kind.api_version(), key.namespace(), &[kind.plural(), key.name()]);
     let object: Value = api.get(&path).await?;
-    // An Ingress has no conditions, so the Service behind it gets only the Event.
+    // A Service gets only the Event. Its conditions are the operator's, if it has any.
     if *kind != Kind::Service {
         let mut conditions = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
         let before = conditions.extract_if(.., |it| it["type"] == WAKE_STALLED).last().unwrap_or_default();

@@ -14,6 +14,7 @@ use super::{
     Scaler,
     announcer::{Notifier, StreamId},
     catalog::Measure,
+    coverage::Verdict,
     metrics::METRICS,
     proto::{
         ExternalScaler, GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec,
@@ -49,7 +50,8 @@ impl Service {
     fn read(&self, trigger: &Trigger<'_>) -> Result<(Vec<Metric>, Reading), Status> {
         let mut state = self.0.state.lock();
         let metrics = trigger.metrics(&state.catalog)?;
-        let (counts, missing) = match state.tracker.read(&trigger.key()) {
+        let key = trigger.key();
+        let (counts, missing) = match state.tracker.read(&key) {
             Read::Fresh(counts) => (counts, 0),
             Read::Stale(counts, missing) => (counts, missing),
             Read::Unknown => {
@@ -59,7 +61,13 @@ impl Service {
                 ));
             }
         };
-        let mut reading = Reading { counts, missing };
+        let mut reading = Reading { counts, missing, is_partial: false };
+        match state.coverage.verdict(&key, self.0.options.activity_memory) {
+            Verdict::Complete => {}
+            Verdict::Young => reading.counts.active |= !state.tracker.is_asleep(&key),
+            Verdict::WhileAsleep => reading.is_partial = !state.tracker.is_asleep(&key),
+            Verdict::Incomplete => reading.is_partial = true,
+        }
         reading.counts.active |= metrics.iter().any(|metric| reading.value(metric.measure) > 0.0);
         if !counts.listed
             && let Some(error) = trigger.unlisted()
@@ -75,6 +83,8 @@ struct Reading {
     counts: Counts,
     /// How many replicas are stale.
     missing: usize,
+    /// The app has traffic that no interceptor sees.
+    is_partial: bool,
 }
 
 impl Reading {
@@ -91,7 +101,11 @@ impl Reading {
     /// `IsActive`, so an active route always gets a value. And errors make KEDA scale to `fallback.replicas`, so a
     /// sleeping route always gets its zero.
     fn check_idle(&self, measure: Measure) -> Result<(), Status> {
-        if self.counts.active || self.counts.asleep {
+        if self.is_partial && !self.counts.active {
+            Err(unavailable(
+                "the Service looks idle, but may have traffic that is not counted: see its Scaled condition",
+            ))
+        } else if self.counts.active || self.counts.asleep {
             Ok(())
         } else if self.missing > 0 {
             Err(unavailable(format!(

@@ -12,6 +12,7 @@ use tonic_health::server::HealthReporter;
 use super::{
     announcer::Announcer,
     catalog::Catalog,
+    coverage::Coverage,
     demand::Signal,
     metrics::METRICS,
     stalls::Stalls,
@@ -36,6 +37,7 @@ pub struct Options {
 
 pub(super) struct State {
     pub(super) catalog: Catalog,
+    pub(super) coverage: Coverage,
     pub(super) tracker: Tracker,
     pub(super) announcer: Announcer,
     pub(super) wanted: Wanted,
@@ -83,6 +85,7 @@ impl Scaler {
         Arc::new(Self {
             state: Mutex::new(State {
                 catalog: Catalog::default(),
+                coverage: Coverage::default(),
                 tracker: Tracker::new(options.stale_after, options.activity_memory),
                 announcer: Announcer::default(),
                 wanted: Wanted::default(),

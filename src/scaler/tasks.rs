@@ -45,6 +45,10 @@ async fn follow(scaler: &Arc<Scaler>, mut feed: ScalerFeed) -> Infallible {
                 state.tracker.resize(key.as_str(), window);
                 state.stalls.stored.remove(&(kind, key));
             }
+            for (key, scaling) in update.services {
+                let key = crate::wake::service_key(key.namespace(), key.name());
+                state.coverage.set(&key, scaling, !state.catalog.synced);
+            }
             state.stalls.stored.extend(update.stalled);
             state.catalog.synced = true;
         });
@@ -82,7 +86,9 @@ async fn maintain(scaler: &Scaler) -> Infallible {
         }
         if pruned.elapsed() >= PRUNE_INTERVAL {
             pruned = Instant::now();
-            scaler.state.lock().tracker.prune();
+            let state = &mut *scaler.state.lock();
+            state.tracker.prune();
+            state.coverage.prune();
         }
         let _ = tokio::time::timeout(HEALTH_INTERVAL, scaler.fleet_changed.notified()).await;
     }

@@ -44,7 +44,7 @@ enum Subject {
     Route(Kind),
     /// All routes together, on which the interceptor itself is scaled.
     Fleet(f64),
-    /// A backend of Ingresses, which have no place for targets.
+    /// An adopted Service or a backend of Ingresses. Neither has a place for targets.
     Service(Targets),
 }
 
@@ -126,8 +126,8 @@ impl<'a> Trigger<'a> {
     pub fn unlisted(&self) -> Option<Status> {
         matches!(self.subject, Subject::Service(_)).then(|| {
             Status::not_found(format!(
-                "no interceptor serves an Ingress with the backend {}/{}: check the trigger's \
-                 {SERVICE} and the Ingress's class",
+                "no interceptor serves an Ingress with the backend {}/{}, nor an adopted Service of that name: \
+                 check the trigger's {SERVICE}, and the Ingress's class or the Service's conditions",
                 self.namespace, self.name
             ))
         })

@@ -9,7 +9,7 @@ use super::options::Options;
 use crate::compile::Compiler;
 use crate::health::Health;
 use crate::model::{Diagnosis, Key, Kind, Object, Purpose};
-use crate::store::{Availability, Need};
+use crate::store::{Availability, Need, Store};
 use crate::wake::Registry;
 
 pub struct Reviewer {
@@ -65,6 +65,10 @@ impl Reviewer {
     /// `None` if the object is gone, or is an Ingress of another class.
     pub fn diagnose(&self, kind: Kind, key: &Key) -> Option<Diagnosis> {
         self.compiler.diagnose(&(kind, key.clone()))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.feed.store
     }
 
     /// A kind that is not watched in this namespace counts as forbidden.

@@ -111,12 +111,12 @@ impl Snapshot {
         self.ids().into_iter().filter(|id| has_expression(id) || self.compiler.is_refused(id, host)).collect()
     }
 
-    /// The object that a route came from, then its policy if it has one.
+    /// The object that a route came from, then the policies in force on it.
     pub fn ids_behind(route: &Route) -> Vec<(Kind, Key)> {
         let id = compile::id_of(route);
-        let policy = route.policy.as_ref().filter(|policy| !policy.name.is_empty());
-        let policy = policy.map(|policy| (Kind::RoutePolicy, id.1.sibling(&policy.name)));
-        [id].into_iter().chain(policy).collect()
+        let names = route.policy.iter().flat_map(|policy| &policy.names);
+        let policies = names.map(|name| (Kind::RoutePolicy, id.1.sibling(name)));
+        [id.clone()].into_iter().chain(policies).collect()
     }
 
     /// The keys of the counts that activity on this route keeps active.

@@ -94,7 +94,7 @@ impl Rig {
         for route in self.compiler.table.routes() {
             let excluded = route.static_routes.iter().flat_map(|it| &it.rules).flat_map(Rule::hosts);
             let excluded: BTreeSet<_> = excluded.map(ToString::to_string).collect();
-            let policy = route.policy.as_ref().map(|policy| (&policy.name, &policy.access, &policy.dont_wake));
+            let policy = route.policy.as_ref().map(|policy| (&policy.names, &policy.access, &policy.dont_wake));
             let endpoints = route.target.as_ref().map(|backend| backend.endpoints());
             let mut followers = self.compiler.wake.followers(route.counts.key());
             followers.sort();

@@ -58,6 +58,8 @@ pub struct Store {
     adopted_by_private: Index<Key, Key>,
     ports_by_service: Index<Key, u16>,
     policies_by_target: Index<Id, Key>,
+    /// The policies that have a selector.
+    selectors_by_namespace: Index<Key, Key>,
     namers_by_secret: Index<Key, Id>,
     scaled_objects_by_subject: Index<Key, Key>,
     /// Secrets that may have become named or unnamed.
@@ -76,6 +78,7 @@ impl Store {
             adopted_by_private: Index::default(),
             ports_by_service: Index::default(),
             policies_by_target: Index::default(),
+            selectors_by_namespace: Index::default(),
             namers_by_secret: Index::default(),
             scaled_objects_by_subject: Index::default(),
             secrets_to_review: Set::default(),
@@ -144,16 +147,53 @@ impl Store {
         }
     }
 
-    /// The policies that name a route. The first is the one in force, by the tie-breaks of routes.
+    /// The policies that name or select a target, oldest first.
     pub fn policies(&self, target: &Id) -> Vec<(&Key, &Policy)> {
-        let named =
-            self.policies_by_target.get(target).iter().filter_map(|key| match self.get(Kind::RoutePolicy, key)? {
-                Object::Policy(policy) => Some((key, &**policy)),
-                _ => None,
-            });
-        let mut named: Vec<_> = named.collect();
-        named.sort_by_key(|(key, policy)| (policy.created, std::cmp::Reverse(*key)));
-        named
+        let named = self.policies_by_target.get(target).iter().filter_map(|key| self.policy(key));
+        let selectors = self.selectors(&target.1).iter().filter_map(|key| self.policy(key));
+        let selecting = selectors.filter(|(_, policy)| self.is_selected(target.0, &target.1, policy));
+        let mut found: Vec<_> = named.chain(selecting).collect();
+        found.sort_by_key(|(key, policy)| policy.rank(key));
+        found.dedup_by_key(|(key, _)| *key);
+        found
+    }
+
+    /// What the selector of the policy `key` matches.
+    pub fn selected_by(&self, key: &Key, policy: &Policy) -> Vec<Id> {
+        let mut selected = Vec::new();
+        for kind in Kind::TARGETS.into_iter().filter(|_| policy.selector.is_some()) {
+            let matching =
+                self.in_namespace(kind, key.namespace()).filter(|(key, _)| self.is_selected(kind, key, policy));
+            selected.extend(matching.map(|(key, _)| (kind, key.clone())));
+        }
+        selected
+    }
+
+    /// A Service that is being given back stays selected, so that its access rules last as long as its ports.
+    fn is_selected(&self, kind: Kind, key: &Key, policy: &Policy) -> bool {
+        self.get(kind, key).and_then(Object::labels).is_some_and(|labels| policy.selects(labels))
+            && (kind != Kind::Ingress || self.ingress(key).is_some())
+            && (kind != Kind::Service || self.adopted(key).is_some())
+    }
+
+    pub fn in_namespace(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = (&Key, &Object)> {
+        let prefix = format!("{namespace}/");
+        self.all(kind).filter(move |(key, _)| key.as_str().starts_with(&prefix))
+    }
+
+    fn policy<'s>(&'s self, key: &'s Key) -> Option<(&'s Key, &'s Policy)> {
+        match self.get(Kind::RoutePolicy, key)? {
+            Object::Policy(policy) => Some((key, policy)),
+            _ => None,
+        }
+    }
+
+    /// The policies with a selector in the namespace of `key`.
+    fn selectors(&self, key: &Key) -> &[Key] {
+        if self.selectors_by_namespace.keys().next().is_none() {
+            return &[];
+        }
+        self.selectors_by_namespace.get(&key.sibling(""))
     }
 
     /// The ScaledObjects with a trigger for `subject`, which is a route or an Ingress's backend, in order of name.
@@ -268,6 +308,9 @@ impl Store {
                     // A Service that asks for adoption has its routes whatever the record says.
                     if self.service(&assignment.service).is_some_and(|service| service.adoption.is_none()) {
                         self.changes.note_object(Kind::Service, &assignment.service);
+                        for policy in self.selectors(&assignment.service).to_vec() {
+                            self.changes.note_object(Kind::RoutePolicy, &policy);
+                        }
                     }
                 }
             }
@@ -275,10 +318,16 @@ impl Store {
                 for target in &policy.targets {
                     self.policies_by_target.set(target, key, present);
                     // Access rules follow the name, whatever the kind.
-                    for kind in Kind::ROUTES {
+                    for kind in Kind::TARGETS {
                         if kind == target.0 || self.get(kind, &target.1).is_some() {
                             self.changes.note_object(kind, &target.1);
                         }
+                    }
+                }
+                if policy.selector.is_some() {
+                    self.selectors_by_namespace.set(&key.sibling(""), key, present);
+                    if !self.changes.are_first {
+                        self.selected_by(key, policy).iter().for_each(|target| self.touch(target));
                     }
                 }
                 secrets.extend(policy.secrets());
@@ -304,6 +353,27 @@ impl Store {
             self.secrets_to_review.insert(secret.clone());
         }
         self.touch(id);
+        self.note_selectors(key, object);
+    }
+
+    /// Notes the policies with a selector whose problems may depend on this object.
+    fn note_selectors(&mut self, key: &Key, object: &Object) {
+        let is_concerned = |(_, policy): &(&Key, &Policy)| {
+            // A route's twin shares its policies, whatever its own labels are.
+            matches!(object, Object::Policy(_) | Object::Route(_))
+                || object.labels().is_some_and(|it| policy.selects(it))
+        };
+        let concerned: Vec<_> = match object {
+            _ if self.changes.are_first => return,
+            Object::IngressClass(_) => self.all(Kind::RoutePolicy).map(|(key, _)| key.clone()).collect(),
+            _ => {
+                let policies = self.selectors(key).iter().filter_map(|key| self.policy(key));
+                policies.filter(is_concerned).map(|(key, _)| key.clone()).collect()
+            }
+        };
+        for key in &concerned {
+            self.changes.note_object(Kind::RoutePolicy, key);
+        }
     }
 
     fn touch(&mut self, id: &Id) {

@@ -145,12 +145,10 @@ async fn a_mistake_in_a_policy_or_an_ingress_says_what_follows_from_it() {
     ] {
         expect([route("shop"), route_policy("shop").spec(patch)], finding).await;
     }
-    let second = created_on(2, route_policy("shop")).with(json!({"metadata": {"name": "second"}}));
-    expect(
-        [route("shop"), created_on(1, route_policy("shop")), second],
-        "default/second: RoutePolicy \"shop\" also targets",
-    )
-    .await;
+    let first = created_on(1, route_policy("shop").spec(json!({"retry": {}})));
+    let second = created_on(2, first.clone()).with(json!({"metadata": {"name": "second"}}));
+    expect([route("shop"), first, second], "default/second: spec.retry is lost to the older RoutePolicy \"shop\"")
+        .await;
 
     let hostless = json!({"rules": vec![json!({}); 100], "tls": vec![json!({"secretName": "a"}); 100]});
     expect([ingress("site", "", &[]).spec(hostless)], "at most 5000 paths and TLS hosts").await;

@@ -12,4 +12,5 @@ mod files;
 mod fixtures;
 mod hosts;
 mod ingress;
+mod policies;
 mod problems;

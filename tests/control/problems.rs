@@ -112,7 +112,6 @@ async fn a_bad_policy_leaves_its_route_serving_unless_it_guards_it() {
         wait_problem(&gate, "shop", "Closed").await;
         manifests.apply([policy(everyone.clone()), loser.clone().spec(json!({"retry": {}}))]);
         wait_status(&gate, "shop.test", 200).await;
-        wait_problem(&gate, "loser", "Conflicted").await;
     }
     manifests.apply([policy(json!({"tls": {"backend": {"caSecretName": "unread"}}}))]);
     wait_status(&gate, "shop.test", 503).await;

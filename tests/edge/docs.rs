@@ -19,7 +19,7 @@ async fn the_examples_pass_check() {
     for (page, services, routes) in [
         ("policies", &[][..], &["shop", "cart", "search"][..]),
         ("tls", &[], &["admin"]),
-        ("recipes", &["web", "model", "blog"], &["api", "worker"]),
+        ("recipes", &["model", "blog"], &[]),
         ("ingress", &["shop"], &[]),
     ] {
         let examples = examples(page);

@@ -4,6 +4,7 @@
 mod support;
 
 mod autoscalers;
+mod backend_scaling;
 mod chart;
 mod conditions;
 mod election;

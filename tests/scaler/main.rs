@@ -4,6 +4,7 @@
 mod support;
 
 mod activity;
+mod adopted;
 mod cluster;
 mod demo;
 mod fakes;

@@ -1,20 +1,21 @@
-//! A RoutePolicy in a few words a section.
+//! A route's policies in a few words a section.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::list::listed;
-use crate::routing::{Access, CachePolicy, PodLimits, Policy, Retry};
+use crate::routing::{Access, CachePolicy, PodLimits, Policy, Retry, Scale};
 
 #[derive(Serialize)]
-pub struct PolicyStatus<'a> {
-    name: &'a str,
+pub struct PolicyStatus {
+    /// Every policy in force.
+    name: String,
     sections: BTreeMap<&'static str, String>,
 }
 
-impl<'a> PolicyStatus<'a> {
-    pub fn new(policy: &'a Policy) -> Self {
+impl PolicyStatus {
+    pub fn new(policy: &Policy) -> Self {
         let sections = [
             ("access", policy.access.as_ref().and_then(access)),
             ("backendTLS", policy.backend_tls.as_ref().map(|_| "on, with the policy's own settings".into())),
@@ -24,9 +25,12 @@ impl<'a> PolicyStatus<'a> {
             ("waitingPage", policy.waiting_page.as_ref().map(|page| format!("after {:?}", page.after))),
             ("retry", policy.retry.as_ref().map(retry)),
             ("cache", policy.cache.as_ref().and_then(cache)),
+            ("timeouts", policy.sets_timeouts.then(|| "where the route sets none".into())),
+            ("scale", policy.scale.as_deref().and_then(scale)),
         ];
         let sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
-        Self { name: if policy.name.is_empty() { "the Ingress's annotations" } else { &policy.name }, sections }
+        let name = if policy.names.is_empty() { "the Ingress's annotations".into() } else { policy.names.join(", ") };
+        Self { name, sections }
     }
 }
 
@@ -50,6 +54,18 @@ fn limits(limits: PodLimits) -> Option<String> {
     joined([
         limits.per_pod.map(|limit| format!("{limit} a pod")),
         limits.max_queued.map(|limit| format!("{limit} queued")),
+    ])
+}
+
+fn scale(scale: &Scale) -> Option<String> {
+    joined([
+        Some(match scale.min {
+            0 => format!("sleeps after {:?}", scale.idle_after),
+            min => format!("at least {min}"),
+        }),
+        scale.max.map(|max| format!("at most {max}")),
+        scale.concurrency.map(|target| format!("{target} in flight a pod")),
+        scale.rate.map(|target| format!("{target} a second a pod")),
     ])
 }
 

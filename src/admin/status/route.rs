@@ -72,7 +72,7 @@ pub struct RouteStatus<'a> {
     wakes: Vec<WakeStatus>,
     clients: Vec<ClientStatus>,
     certificates: BTreeSet<CertificateStatus>,
-    policy: Option<PolicyStatus<'a>>,
+    policy: Option<PolicyStatus>,
 }
 
 #[derive(Serialize)]

@@ -146,7 +146,7 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
     report.extend(candidates.iter().find(|one| one.verdict == Verdict::Wins).map(|winner| ("rule", rule(winner))));
     let ids = Snapshot::ids_behind(route);
     report.extend(snapshot.files.get(&ids[0]).map(|file| ("file", file.display().to_string())));
-    if let Some(policy) = route.policy.as_ref().filter(|policy| !policy.name.is_empty()) {
+    if let Some(policy) = route.policy.as_ref().filter(|policy| !policy.names.is_empty()) {
         let sections = [
             ("access", policy.access.is_some()),
             ("backend TLS", policy.backend_tls.is_some()),
@@ -157,10 +157,13 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
             ("wakeWith", !snapshot.wake_with(route).is_empty()),
             ("retry", policy.retry.is_some()),
             ("cache", policy.cache.is_some()),
+            ("timeouts", policy.sets_timeouts),
+            ("scale", policy.scale.is_some()),
         ];
         let sections: Vec<_> = sections.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
         let sections = if sections.is_empty() { "nothing in force".into() } else { sections.join(", ") };
-        report.push(("policy", format!("RoutePolicy {}/{} ({sections})", route.id.namespace, policy.name)));
+        let names: Vec<_> = policy.names.iter().map(|name| format!("{}/{name}", route.id.namespace)).collect();
+        report.push(("policy", format!("RoutePolicy {} ({sections})", names.join(", "))));
     }
     let followers = snapshot.wake_with(route);
     if !followers.is_empty() {

@@ -101,7 +101,7 @@ pub struct Tracker {
     /// How long a route stays active after a request.
     memory: Duration,
     replicas: HashMap<ReplicaId, Replica>,
-    /// Holds only routes that have pods or have had requests, and the backends of Ingresses.
+    /// Holds only routes that have pods or have had requests, and Services.
     routes: HashMap<Box<str>, Route>,
     last_active: Option<Instant>,
     /// When any route was last found to have had requests of unknown age.
@@ -368,7 +368,7 @@ impl Tracker {
     }
 
     /// Whether the route has no pods. Every interceptor sees the same pods, so any fresh one can tell.
-    fn is_asleep(&self, key: &str) -> bool {
+    pub fn is_asleep(&self, key: &str) -> bool {
         if key == FLEET {
             return false;
         }

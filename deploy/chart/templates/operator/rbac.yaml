@@ -23,7 +23,19 @@ watched:
   # An annotation on a stale HPA prompts KEDA to rewrite it.
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
+  # These are for finding the workload behind a Service, and for waking it when wakegate stops scaling it.
+  {{- range .Values.scaleTargets }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource }}]
+    verbs: [get, list]
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource }}/scale]
+    verbs: [get, update]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
   - apiGroups: [""]
     resources: [services, configmaps]
     verbs: [list, watch]

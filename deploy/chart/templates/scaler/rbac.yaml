@@ -10,11 +10,10 @@ watched:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if .Values.ingress.enabled }}
+  # An adopted Service's conditions say whether it may be called idle.
   - apiGroups: [""]
     resources: [services]
-    verbs: [get]
-  {{- end }}
+    verbs: [get, list, watch]
   {{- if .Values.scaler.raiseFromZero }}
   - apiGroups: [keda.sh]
     resources: [scaledobjects]
