@@ -44,6 +44,17 @@ def service(name: str, app_protocol: str = "http") -> Object:
     return _object("v1", "Service", name, spec={"ports": [{"name": "http", "port": 80, "appProtocol": app_protocol}]})
 
 
+def adopted_service(name: str, port: int) -> Object:
+    """Its one port is carried as raw TCP."""
+    ports = [{"name": "http", "port": port, "appProtocol": "tcp"}]
+    return _object("v1", "Service", name, spec={"selector": {"app": name, "wakegate.dev/proxy": "true"}, "ports": ports})
+
+
+def port_record(port: int, service_name: str, service_port: int) -> Object:
+    """What the operator would write, in the ConfigMap `ports`."""
+    return _object("v1", "ConfigMap", "ports", data={str(port): f"default/{service_name}:{service_port}"})
+
+
 def endpoints(name: str, *pods: Address, namespace: str = "default") -> Object:
     """The EndpointSlice of a Service. Without pods, the app is asleep."""
     item = _object(

@@ -161,5 +161,29 @@ def haproxy(lab: Lab, work: Work, pod: Address) -> Server:
             http-request set-header X-Forwarded-Proto {"https" if is_tls else "http"}
             server pod {pod[0]}:{pod[1]} {"proto h2" if work.protocol is Protocol.GRPC else ""}
     """
+    return _haproxy(lab, address, config)
+
+
+def haproxy_tcp(lab: Lab, work: Work, pod: Address) -> Server:
+    """It splices only bulk, because that would slow small messages down."""
+    address = (new_ip(), PLAIN_PORT)
+    config = f"""
+        global
+            nbthread 1
+            maxconn 4096
+            tune.pipesize 262144
+        listen app
+            mode tcp
+            timeout connect 5s
+            timeout client 15m
+            timeout server 15m
+            bind {address[0]}:{address[1]}
+            {"option splice-response" if work.is_bulk else ""}
+            server pod {pod[0]}:{pod[1]}
+    """
+    return _haproxy(lab, address, config)
+
+
+def _haproxy(lab: Lab, address: Address, config: str) -> Server:
     path = lab.write(f"haproxy-{address[0]}.cfg", config.rstrip() + "\n")
     return Server(lab.start([tool("haproxy"), "-db", "-f", path], [lab.cores.subject], address), address[0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import bursts, changes, cluster, cold_start, distant, disturbed, operator, pressure, scaler, throughput
+from . import bursts, changes, cluster, cold_start, distant, disturbed, operator, pressure, relay, scaler, throughput
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ ROWS = [
     Row("grpc", throughput.grpc, "nginx haproxy h2load nghttp nghttpd", pairs_builds=True),
     Row("tls", throughput.tls, "nginx haproxy h2load openssl", pairs_builds=True),
     Row("connect", throughput.connect, "nginx haproxy wrk", pairs_builds=True),
+    Row("tcp", relay.round_trips, "nginx haproxy wrk"),
+    Row("tcp-bulk", relay.bulk, "nginx haproxy wrk"),
     Row("p99", disturbed.p99, "nginx wrk", pairs_builds=True),
     Row("workers", throughput.workers, "nginx wrk"),
     Row("cluster", cluster.memory_and_changes, "etcd kube-apiserver nginx openssl"),

@@ -11,7 +11,7 @@ from threading import Event
 
 from harness import dawdlers, frames, objects, peers, wakegate
 from harness.figures import Figure, Result
-from harness.lab import Lab
+from harness.lab import Address, Lab
 from harness.load import HOST
 from harness.replay import Replay
 from harness.system import output, tool
@@ -19,6 +19,7 @@ from harness.wakegate import PLAIN_PORT, TLS_PORT, Server
 from harness.work import SMALL
 
 _SECONDS = 6
+_RAW_PORT = 20000
 _NEIGHBOUR = objects.host_of(objects.app_name(1))
 _GET = f"GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode()
 _POST = f"POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {1 << 20}\r\n\r\n".encode() + bytes(1 << 20)
@@ -43,6 +44,7 @@ class Load:
     pod: dawdlers.Behaviour
     is_h2c: bool = False
     is_tls: bool = False
+    is_raw_tcp: bool = False
     #: When the pod becomes ready, in seconds after the last client has connected. Zero is from the start.
     wakes_after: float = 0
 
@@ -53,6 +55,8 @@ LOADS = [
     Load("400 held uploads of 1 MiB", 400, _POST, dawdlers.hang, wakes_after=_SECONDS),
     Load("400 uploads that the pod does not read", 400, _POST, dawdlers.hang),
     Load("400 WebSockets that nobody reads", 400, _UPGRADE, dawdlers.websocket_feed),
+    Load("400 raw TCP downloads that nobody reads", 400, _GET, dawdlers.large_reply, is_raw_tcp=True),
+    Load("400 held raw TCP uploads", 400, _POST, dawdlers.hang, is_raw_tcp=True, wakes_after=_SECONDS),
     Load("250 unread h2c feeds of 20-byte messages", 250, _WIDE_GET, dawdlers.h2c(feeds=True), is_h2c=True),
     Load("1,000 unread streams of such a feed", 10, _calls(100), dawdlers.h2c(feeds=True), is_h2c=True),
     Load("160 held uploads of 3,000 small messages", 10, _calls(16, 3000), dawdlers.hang, wakes_after=_SECONDS),
@@ -87,20 +91,25 @@ def _run(lab: Lab, load: Load) -> tuple[float, float, list[bool], float]:
     """Gives the resident and socket memory when their sum was highest, the neighbour's luck, and what was in flight."""
     name, pod = objects.app_name(0), dawdlers.pod(lab, load.pod)
     service = objects.service(name, "kubernetes.io/h2c" if load.is_h2c else "http")
-    app = [service, objects.endpoints(name, *([] if load.wakes_after else [pod])), objects.route(name)]
-    cluster = Replay(lab, [*app, *objects.app(1, peers.backend(lab))])
+    app = [service, objects.route(name)]
     settings = {"WAKEGATE_MEMORY_LIMIT": "64Mi", **(wakegate.tls_settings(lab) if load.is_tls else {})}
+    port = TLS_PORT if load.is_tls else PLAIN_PORT
+    if load.is_raw_tcp:
+        app, port = [objects.adopted_service(name, 80), objects.port_record(_RAW_PORT, name, 80)], _RAW_PORT
+        settings["WAKEGATE_SERVICE_PORTS"] = "default/ports"
+    app.append(objects.endpoints(name, *([] if load.wakes_after else [pod])))
+    cluster = Replay(lab, [*app, *objects.app(1, peers.backend(lab))])
     server = wakegate.interceptor(lab, cluster.kubeconfig, settings=settings)
 
     is_over = Event()
     with ThreadPoolExecutor() as threads:
-        memory = threads.submit(_watch_memory, server, pod[0], is_over)
+        memory = threads.submit(_watch_memory, server, port, pod[0], is_over)
         answers = threads.submit(_visit_neighbour, server, is_over)
         try:
             unsent: dict[socket.socket, memoryview] = {}
             for _ in range(lab.size(load.clients)):
                 with suppress(OSError):
-                    client = lab.enter_context(_connect(server, is_tls=load.is_tls))
+                    client = lab.enter_context(_connect((server.ip, port), is_tls=load.is_tls))
                     unsent[client] = _push(client, memoryview(load.sends))
             began, is_asleep = time.monotonic(), load.wakes_after > 0
             while (elapsed := time.monotonic() - began) < _SECONDS:
@@ -114,8 +123,8 @@ def _run(lab: Lab, load: Load) -> tuple[float, float, list[bool], float]:
     return (*memory.result(), answers.result(), in_flight)
 
 
-def _connect(server: Server, *, is_tls: bool) -> socket.socket:
-    client = socket.create_connection((server.ip, TLS_PORT if is_tls else PLAIN_PORT))
+def _connect(address: Address, *, is_tls: bool) -> socket.socket:
+    client = socket.create_connection(address)
     if is_tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -134,14 +143,14 @@ def _push(client: socket.socket, rest: memoryview) -> memoryview:
         return rest[:0]
 
 
-def _watch_memory(server: Server, pod_ip: str, is_over: Event) -> tuple[float, float]:
+def _watch_memory(server: Server, port: int, pod_ip: str, is_over: Event) -> tuple[float, float]:
     peak = (0.0, 0.0)
     while not is_over.wait(0.05):
         listing = output(
             tool("ss"),
             "-tmnH",
             f"( src {server.ip} or dst {pod_ip} ) and not dst {server.ip}:{PLAIN_PORT}"
-            f" and not dst {server.ip}:{TLS_PORT} and not src {pod_ip}:8000",
+            f" and not dst {server.ip}:{port} and not src {pod_ip}:8000",
         )
         # What has been received, what is reserved ahead, and what is queued for sending.
         queues = re.findall(r"skmem:\(r(\d+),rb\d+,t\d+,tb\d+,f(\d+),w(\d+)", listing)

@@ -21,6 +21,7 @@ mod outside_clients;
 mod pressure;
 mod protocols;
 mod rig;
+mod service_ports;
 mod shop;
 mod stalls;
 mod static_replies;
