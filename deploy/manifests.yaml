@@ -421,6 +421,14 @@ rules:
     verbs:
     - get
     - update
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - get
+    - list
+    - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -967,6 +975,8 @@ spec:
               value: "9090"
             - name: KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE
               value: "wakegate-interceptor-admin"
+            - name: WAKEGATE_DELETION_COST_INTERVAL
+              value: "30s"
             - name: WAKEGATE_SCALER_SERVICE
               value: "wakegate/wakegate-scaler"
           ports:
@@ -1039,3 +1049,50 @@ spec:
       metadata:
         scalerAddress: wakegate-scaler.wakegate:9090
         interceptorTargetPendingRequests: "200"
+---
+# The right to patch pods would let the scaler change their images, so this policy leaves it only the deletion cost.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: wakegate-scaler.wakegate
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-a-scaler
+      expression: request.userInfo.username == 'system:serviceaccount:wakegate:wakegate-scaler'
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+      message: the scaler may change only a pod's deletion cost
+    - expression: >-
+        [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key, key == 'controller.kubernetes.io/pod-deletion-cost' ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: the scaler may change only a pod's deletion cost
+    - expression: >-
+        [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key, key == 'wakegate.dev/deletion-cost' ||
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))
+      message: the scaler may change only a pod's deletion cost
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: wakegate-scaler.wakegate
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: wakegate-scaler.wakegate
+  validationActions: [Deny]

@@ -101,6 +101,8 @@ scaler:
   replicas: 2
   # Lets the scaler raise a wanted workload from zero when KEDA has not done so within 200 ms.
   raiseFromZero: true
+  # Lets the scaler mark pods that have long requests, so that idle ones are removed first. It needs Kubernetes 1.30.
+  deletionCost: true
   resources:
     requests: { cpu: 20m, memory: 32Mi }
     limits: { cpu: 500m, memory: 64Mi }

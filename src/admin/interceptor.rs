@@ -1,7 +1,9 @@
 //! The paths of the interceptor's admin port.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use http::{HeaderValue, StatusCode, Uri};
 use tokio::sync::watch;
 
@@ -10,12 +12,15 @@ use super::probes::Probes;
 use super::reply::{self, Reply};
 use super::status::Status;
 use super::stream::Feed;
-use super::{metrics, queue, wire};
-use crate::wake::Registry;
+use super::{busy, metrics, queue, wire};
+use crate::routing::Table;
+use crate::wake::{Admission, Registry};
 
 pub struct Admin {
     pub probes: Probes,
     pub counts: Arc<Registry>,
+    pub admission: &'static Admission,
+    pub table: Arc<ArcSwap<Table>>,
     pub feed: Feed,
     pub status: Status,
     pub listening: watch::Receiver<Listening>,
@@ -33,8 +38,10 @@ impl Admin {
             "/queue" | "/queue/stream" if !self.probes.source.is_synced() => starting(),
             "/queue" => queue::reply(&self.counts),
             "/queue/stream" => self.feed.respond(),
-            "/ports" => {
-                reply::whole("application/json", serde_json::to_vec(&*self.listening.borrow()).unwrap_or_default())
+            "/ports" => json(&*self.listening.borrow()),
+            "/busy" => {
+                let long = parameters(&target).find(|(name, _)| *name == "ms").and_then(|(_, ms)| ms.parse().ok());
+                json(&busy::pods(self.admission, &self.table.load(), Duration::from_millis(long.unwrap_or(0))))
             }
             "/metrics" => metrics::with_routes(&self.counts),
             "/" | "/status" | "/status.json" if !is_loopback && !self.is_status_public => reply::text(
@@ -46,6 +53,10 @@ impl Admin {
             _ => reply::not_found(),
         }
     }
+}
+
+fn json(value: &impl serde::Serialize) -> Reply {
+    reply::whole("application/json", serde_json::to_vec(value).unwrap_or_default())
 }
 
 /// An empty list of routes would pass for zero demand on all of them.

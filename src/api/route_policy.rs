@@ -28,6 +28,10 @@ pub struct Spec {
     pub scale: Option<Scale>,
     /// Timeouts for requests. Those that a route sets itself come first.
     pub timeouts: Option<Timeouts>,
+    /// When the app counts as idle.
+    pub idle: Option<Idle>,
+    /// Keeps each browser on one pod.
+    pub affinity: Option<Affinity>,
     /// Bounds the requests on each pod, and queues the rest.
     pub limits: Option<Limits>,
     /// Requests that are never counted, so that they neither wake the app nor keep it awake.
@@ -184,6 +188,24 @@ pub struct DontWake {
     pub source_cidrs: Option<Vec<String>>,
     /// The reply while the app sleeps. By default an empty 503.
     pub response: Option<StaticResponse>,
+}
+
+/// When the app counts as idle.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Idle {
+    /// A WebSocket, event stream or TCP connection that has carried no payload for this long stops counting, until
+    /// its next message. Without it, each counts for as long as it is open.
+    #[schemars(regex(pattern = DURATION))]
+    pub connections_after: Option<String>,
+}
+
+/// Keeps each browser on one pod, for as long as that pod is ready.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Affinity {
+    /// The name of the cookie that wakegate sets.
+    #[schemars(length(min = 1, max = 128), regex(pattern = "^[A-Za-z0-9_.-]+$"))]
+    pub cookie: String,
 }
 
 /// How the app is woken.

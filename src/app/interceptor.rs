@@ -124,7 +124,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
     let (server, _listeners) = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
     let ports = serve_service_ports(&options, &shared, sizing, &server, &proxy);
-    let feed = serve_admin(&options.ports, &shared)?;
+    let feed = serve_admin(&options.ports, &shared, sizing.admission)?;
 
     std::sync::LazyLock::force(&crate::wake::PHASE_SECONDS);
     let monitor = crate::monitor::Options {
@@ -284,7 +284,7 @@ fn serve_service_ports(
 }
 
 /// Opens the admin and metrics ports, and returns the feed that scalers read there.
-fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
+fn serve_admin(ports: &Ports, shared: &Shared, admission: &'static Admission) -> Result<Feed> {
     let bind = |name, address, port| -> Result<_> {
         let listener = bind(name, address, port)?;
         shared.egress.protect(listener.local_addr()?);
@@ -301,6 +301,8 @@ fn serve_admin(ports: &Ports, shared: &Shared) -> Result<Feed> {
     let admin = Arc::new(Admin {
         probes: Probes { source: shared.health.clone(), ready: Arc::clone(&shared.ready) },
         counts: Arc::clone(&shared.counts),
+        admission,
+        table: Arc::clone(&shared.table),
         feed: feed.clone(),
         status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
         is_status_public: ports.is_status_public,

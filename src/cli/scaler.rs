@@ -49,6 +49,11 @@ pub struct Args {
     #[arg(default_value = "40s", value_parser = values::positive_duration)]
     activity_memory: Duration,
 
+    /// How often to mark the pods whose requests have lasted this long, so that they are removed last; 0s is never
+    #[arg(long, env = "WAKEGATE_DELETION_COST_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "0s", value_parser = values::duration)]
+    deletion_cost_interval: Duration,
+
     /// How long to go on answering, unready, after SIGTERM
     #[arg(long, env = "KEDA_HTTP_SHUTDOWN_DELAY", value_name = "DURATION")]
     #[arg(default_value = "2s", value_parser = values::duration)]
@@ -105,6 +110,7 @@ pub fn run(args: Args) -> app::Result {
             stale_after: args.stale_after,
             activity_memory: args.activity_memory,
             own_service: args.scaler_service,
+            deletion_cost_interval: Some(args.deletion_cost_interval).filter(|interval| !interval.is_zero()),
         },
         admin_service: Key::new(&args.scaler_target_admin_namespace, &args.scaler_target_admin_service),
         source: args.source.selection(),

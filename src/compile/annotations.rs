@@ -46,6 +46,7 @@ fn report(lookup: &mut Lookup<'_>, given: &Annotations) {
 fn policy(lookup: &mut Lookup<'_>, given: &Annotations, attached: Option<&Policy>) -> Arc<Policy> {
     let mut policy = attached.cloned().unwrap_or_default();
     (policy.backend_https, policy.backend_http2) = (given.backend_https, given.backend_http2);
+    policy.affinity_cookie = policy.affinity_cookie.or_else(|| given.affinity_cookie.clone());
     let client_auth = client_auth(lookup, given);
     let mut access = Access {
         closed: !given.closing.is_empty() || (given.client_ca.is_some() && client_auth.is_none()),

@@ -84,6 +84,7 @@ fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endp
         fault: number.is_none().then_some(Fault::NoPort),
         protocol: declared.map(|port| port.protocol).unwrap_or_default(),
         is_foreign: is_foreign(store, key, service),
+        secret: service.secret,
         ..Endpoints::default()
     };
     if let Some(host) = &service.external_name {

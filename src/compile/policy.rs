@@ -178,6 +178,8 @@ pub fn build(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Policy {
         }),
         retry: merge.section(Section::Retry).and_then(|given| given.retry.clone()),
         cache: merge.section(Section::Cache).and_then(|given| given.cache.clone()),
+        idle_connections_after: merge.section(Section::Idle).and_then(|given| given.idle_connections_after),
+        affinity_cookie: merge.section(Section::Affinity).and_then(|given| given.affinity_cookie.clone()),
         sets_timeouts: merge.section(Section::Timeouts).is_some_and(|given| given.timeouts.is_some()),
         scale: merge.section(Section::Scale).and_then(|given| given.scale).map(Box::new),
         ..Policy::default()

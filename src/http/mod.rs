@@ -1,5 +1,6 @@
 //! The HTTP proxy. [`request`] tells a request's path from top to bottom, and [`service`] puts it on a connection.
 
+mod affinity;
 mod body;
 mod cache;
 mod cached;

@@ -140,6 +140,7 @@ pub struct Annotations {
     pub client_certificate_optional: bool,
     pub backend_https: bool,
     pub backend_http2: bool,
+    pub affinity_cookie: Option<Arc<str>>,
     pub read_timeout: Option<Duration>,
     pub send_timeout: Option<Duration>,
     /// ingress-nginx would read every path as a regular expression.
@@ -217,6 +218,12 @@ impl Annotations {
                     _ => return Err(Unmet::BadValue("HTTP, HTTPS, GRPC or GRPCS")),
                 };
             }
+            "affinity" if value == "cookie" => {
+                let name = Some(sibling("session-cookie-name")).filter(|name| values::is_cookie_name(name));
+                self.affinity_cookie = Some(name.unwrap_or("INGRESSCOOKIE").into());
+            }
+            "session-cookie-name" if !values::is_cookie_name(value) => return Err(Unmet::BadValue("a cookie's name")),
+            "session-cookie-name" | "affinity-mode" if sibling("affinity") == "cookie" && value != "balanced" => {}
             "proxy-read-timeout" => self.read_timeout = Some(seconds(value)?),
             "proxy-send-timeout" => self.send_timeout = Some(seconds(value)?),
             _ => {

@@ -1,6 +1,7 @@
 //! RoutePolicies. A section with a mistake is left out, and the others stay.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -51,6 +52,8 @@ pub struct Policy {
     pub tls: Tls,
     pub timeouts: Option<Timeouts>,
     pub scale: Option<Scale>,
+    pub idle_connections_after: Option<Duration>,
+    pub affinity_cookie: Option<Arc<str>>,
 }
 
 pub struct DontWake {
@@ -166,6 +169,11 @@ impl Policy {
             Ok(scale) => self.scale = scale,
             Err(error) => self.errors.push((error, "no ScaledObject is written or changed")),
         }
+        if let Some(text) = spec.idle.as_ref().and_then(|idle| idle.connections_after.as_ref()) {
+            let after = self.keep(fields::duration("spec.idle.connectionsAfter", text));
+            self.idle_connections_after = after.filter(|after| !after.is_zero());
+        }
+        self.affinity_cookie = spec.affinity.and_then(|given| self.keep(cookie_name(given.cookie)));
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
         let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
         let size = LARGEST_EXPRESSION.min(ALL_EXPRESSIONS / expressions.max(1));
@@ -197,7 +205,7 @@ impl Policy {
 fn emptiness(spec: &Value) -> Option<String> {
     let is_empty = |section: &Section| spec[section.name()].as_object().is_some_and(serde_json::Map::is_empty);
     // The other sections mean something when they are empty.
-    match [Section::Tls, Section::Limits, Section::Wake, Section::Timeouts].into_iter().find(is_empty) {
+    match [Section::Tls, Section::Limits, Section::Wake, Section::Timeouts, Section::Idle].into_iter().find(is_empty) {
         Some(section) => Some(format!("spec.{section}: the section says nothing")),
         None if Section::ALL.iter().all(|section| spec[section.name()].is_null()) => {
             Some("spec: the policy says nothing".into())
@@ -240,6 +248,15 @@ fn scale(given: &api::Scale) -> Result<Scale, String> {
         concurrency: count("spec.scale.concurrency", 1, given.concurrency)?,
         rate: count("spec.scale.rate", 1, given.rate)?,
     })
+}
+
+fn cookie_name(given: String) -> Result<Arc<str>, String> {
+    if values::is_cookie_name(&given) {
+        return Ok(given.into());
+    }
+    Err(format!(
+        "spec.affinity.cookie: expected up to 128 letters, digits, dots, dashes and underscores, found {given:?}"
+    ))
 }
 
 fn limits(given: &api::Limits) -> Result<PodLimits, String> {

@@ -15,10 +15,12 @@ pub enum Section {
     Cache,
     Timeouts,
     Scale,
+    Idle,
+    Affinity,
 }
 
 impl Section {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::AllowCidrs,
         Self::Tls,
         Self::Limits,
@@ -30,6 +32,8 @@ impl Section {
         Self::Cache,
         Self::Timeouts,
         Self::Scale,
+        Self::Idle,
+        Self::Affinity,
     ];
 
     /// Its field in the spec.
@@ -46,6 +50,8 @@ impl Section {
             Self::Cache => "cache",
             Self::Timeouts => "timeouts",
             Self::Scale => "scale",
+            Self::Idle => "idle",
+            Self::Affinity => "affinity",
         }
     }
 }

@@ -14,7 +14,7 @@ use super::key::Key;
 use super::labels::Labels;
 use super::metadata::Metadata;
 use crate::routing::Carriage;
-use crate::upstream::AppProtocol;
+use crate::upstream::{AppProtocol, short_digest};
 
 #[derive(Hash)]
 pub struct Service {
@@ -27,6 +27,8 @@ pub struct Service {
     pub cluster_ips: Box<[IpAddr]>,
     pub labels: Labels,
     pub adoption: Option<Adoption>,
+    /// A digest of its UID, which clients outside the cluster cannot know.
+    pub secret: u64,
     /// What in its spec keeps wakegate from carrying its traffic.
     pub obstacle: Option<Obstacle>,
 }
@@ -135,6 +137,7 @@ impl Service {
         Ok(Self {
             labels: metadata.labels(),
             adoption,
+            secret: short_digest(&metadata.uid),
             obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             ports: tcp_ports(spec.ports),
             external_name,

@@ -31,6 +31,10 @@ pub struct Policy {
     pub waiting_page: Option<WaitingPage>,
     pub retry: Option<Retry>,
     pub cache: Option<CachePolicy>,
+    /// How long a connection may carry no payload before it stops counting.
+    pub idle_connections_after: Option<Duration>,
+    /// The name of the cookie that keeps a browser on one pod.
+    pub affinity_cookie: Option<Arc<str>>,
     /// The route's `timeouts` have some from a policy.
     pub sets_timeouts: bool,
     /// Only for display. It is the operator that acts on it.

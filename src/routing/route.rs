@@ -119,8 +119,15 @@ impl Route {
         self.port.as_ref().is_some_and(|port| port.carriage == Carriage::Tcp)
     }
 
+    /// Whether its traffic goes straight to pods, whatever the process does otherwise.
     pub fn must_dial_pods(&self) -> bool {
         self.port.as_ref().is_some_and(|port| port.must_dial_pods)
+            || self.policy.as_ref().is_some_and(|policy| policy.affinity_cookie.is_some())
+    }
+
+    /// The app, and how long a connection to it may carry no payload before it stops counting.
+    pub fn idle_rule(&self) -> Option<(&Arc<App>, Duration)> {
+        self.target.as_ref().zip(self.policy.as_ref()?.idle_connections_after)
     }
 
     /// Whether some clients may not use it.

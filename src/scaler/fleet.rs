@@ -62,6 +62,7 @@ impl Fleet {
                 member.redial.notify_one();
             }
         }
+        *scaler.replicas.lock() = self.members.keys().copied().collect();
         self.listed_before = true;
         scaler.fleet_changed.notify_one();
     }

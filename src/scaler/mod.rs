@@ -10,6 +10,7 @@
 mod announcer;
 mod catalog;
 mod coverage;
+mod deletion_cost;
 mod demand;
 mod fleet;
 mod link;

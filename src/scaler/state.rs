@@ -33,6 +33,8 @@ pub struct Options {
     pub activity_memory: Duration,
     /// The Service that our triggers name in `scalerAddress`. `None` takes any address for ours.
     pub own_service: Option<Key>,
+    /// How often the deletion cost of pods is brought up to date. `None` leaves pods alone.
+    pub deletion_cost_interval: Option<Duration>,
 }
 
 pub(super) struct State {
@@ -68,6 +70,8 @@ impl State {
 pub struct Scaler {
     pub(super) options: Options,
     pub(super) state: Mutex<State>,
+    /// The admin addresses of all interceptors.
+    pub(super) replicas: Mutex<Vec<std::net::SocketAddr>>,
     pub(super) health: HealthReporter,
     /// Notified when the time of the announcer's next message changes.
     pub(super) rescheduled: Notify,
@@ -93,6 +97,7 @@ impl Scaler {
                 stopping: false,
             }),
             options,
+            replicas: Mutex::default(),
             health: HealthReporter::new(),
             rescheduled: Notify::new(),
             fleet_changed: Notify::new(),

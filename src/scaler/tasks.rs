@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tonic_health::ServingStatus;
 
-use super::{Scaler, fleet::Fleet, metrics::METRICS, raiser, reporter};
+use super::{Scaler, deletion_cost, fleet::Fleet, metrics::METRICS, raiser, reporter};
 use crate::source::{self, ScaledObjects, ScalerFeed};
 use crate::workload::Api;
 
@@ -25,10 +25,11 @@ pub async fn run(scaler: &Arc<Scaler>, feed: ScalerFeed) -> Infallible {
 /// Does the scaler's writing to the cluster until it is dropped. With manifests, there is none to do.
 pub async fn act(scaler: &Scaler, source: source::Options) -> Result<Infallible, source::Error> {
     let Some(api) = source.origin.client().map(Api) else { return std::future::pending().await };
-    let scaled_objects = ScaledObjects::default();
+    let (scaled_objects, namespaces) = (ScaledObjects::default(), source.namespaces.clone());
     tokio::select! {
         failed = scaled_objects.follow(source) => failed,
         never = raiser::run(scaler, api.clone(), &scaled_objects) => Ok(never),
+        never = deletion_cost::run(scaler, api.clone(), &namespaces) => Ok(never),
         never = reporter::run(scaler, api) => Ok(never),
     }
 }

@@ -129,7 +129,7 @@ impl Snapshot {
         let subject = compile::subject_of(route);
         // Files seldom hold the ScaledObject that the operator writes for an HTTPScaledObject or a Service.
         let is_generated = !self.files.is_empty()
-            && (route.port.is_some() && !route.must_dial_pods()
+            && (route.port.as_ref().is_some_and(|port| !port.must_dial_pods)
                 || self.store.get(Kind::HttpScaledObject, &subject).is_some());
         !is_generated && self.store.lacks_scaled_object(&subject)
     }

@@ -16,6 +16,7 @@ use crate::net::io::Socket;
 use crate::net::listen::{Accepted, ConnectionPermit};
 use crate::net::memory::cost;
 use crate::routing::Route;
+use crate::wake::IdleCount;
 
 pub struct Proxy {
     options: Options,
@@ -52,20 +53,24 @@ impl Proxy {
         let app = route.target.as_ref().ok_or(Error::NoRoute)?;
         let may_wake = !route.policy.iter().flat_map(|policy| &policy.dont_wake).any(|it| it.has_only(record.client));
         let is_awake = app.is_ready();
-        let _in_flight = may_wake.then(|| route.counts.begin(record.began, is_awake, || (record.client, &[])));
+        let mut in_flight = may_wake.then(|| route.counts.begin(record.began, is_awake, || (record.client, &[])));
 
         let pass = options.admission.enter(permit.worker(), route.counts.key(), record.began, cost::CONNECTION);
         let (mut up, mut down) = (Direction::new(memory), Direction::new(memory));
         let served = async {
             let caller = Caller { route: &route, app, pass: &pass, may_wake, client, up: &mut up };
-            let (backend, _lease, mut hold) = Box::pin(hold::until_connected(options, caller, record)).await?;
+            let (backend, lease, mut hold) = Box::pin(hold::until_connected(options, caller, record)).await?;
             // The rules may have changed during the wait.
             if record.waited {
                 self.admitted_route(record)?;
             }
             let _memory = memory.charge(cost::CONNECTION);
+            pass.ticket().note_pod(lease.pod());
+            let idle = route
+                .idle_rule()
+                .and_then(|(app, after)| Some(IdleCount::new(in_flight.take()?, app, record.client, after)));
             let on_reply = || _ = hold.note_reply();
-            Ok(relay((client, &mut up), (backend, &mut down), record.waited.then_some(on_reply)).await?)
+            Ok(relay((client, &mut up), (backend, &mut down), idle, record.waited.then_some(on_reply)).await?)
         };
         let result = tokio::select! {
             biased;

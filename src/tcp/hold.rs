@@ -41,7 +41,11 @@ pub(super) async fn until_connected<'r>(
     let (timeouts, backend) = ((options.timeouts)(), app.backend());
     let limits = route.policy.as_ref().and_then(|policy| policy.limits).unwrap_or_default();
     let terms = Terms {
-        choice: Choice { direct: options.direct_pod_routing || route.must_dial_pods(), per_pod: limits.per_pod },
+        choice: Choice {
+            direct: options.direct_pod_routing || route.must_dial_pods(),
+            per_pod: limits.per_pod,
+            pod: None,
+        },
         arrived: record.began,
         max_held_asleep: options.max_held.unwrap_or(u32::MAX),
         max_held: limits.max_queued.unwrap_or(u32::MAX),

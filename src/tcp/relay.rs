@@ -16,6 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::net::io::{Pipe, SharedSocket, Socket};
 use crate::net::memory::{Memory, Reservation};
+use crate::wake::IdleCount;
 
 /// A read that fills this much is taken for part of a bulk transfer.
 const PIECE: usize = 16 * 1024;
@@ -26,6 +27,7 @@ const READ_AHEAD: usize = 2 * 1024;
 pub(super) async fn relay(
     (client, up): (&mut Socket, &mut Direction),
     (mut backend, down): (Socket, &mut Direction),
+    mut idle: Option<IdleCount>,
     mut on_reply: Option<impl FnOnce()>,
 ) -> io::Result<()> {
     backend.report_write_errors();
@@ -33,7 +35,7 @@ pub(super) async fn relay(
         (Arc::clone(client.shared()), ResetOnDrop(Some(Arc::clone(backend.shared()))));
     let backend_socket = Arc::clone(backend.shared());
     let (mut client_failed, mut backend_failed) = (pin!(client_socket.failed()), pin!(backend_socket.failed()));
-    poll_fn(|cx| {
+    let mut poll_both = |cx: &mut Context<'_>, up: &mut Direction, down: &mut Direction| {
         loop {
             let were_over = (up.is_over(), down.is_over());
             up.poll(cx, client, &mut backend, down)?;
@@ -51,6 +53,20 @@ pub(super) async fn relay(
         let has_failed = (up.is_shut && client_failed.as_mut().poll(cx).is_ready())
             || (down.is_shut && backend_failed.as_mut().poll(cx).is_ready());
         if has_failed { Poll::Ready(Err(ErrorKind::ConnectionReset.into())) } else { Poll::Pending }
+    };
+    poll_fn(|cx| {
+        let moved = up.moved + down.moved;
+        let result = poll_both(cx, up, down);
+        let Some(idle) = &mut idle else { return result };
+        if up.moved + down.moved > moved {
+            idle.note_payload();
+        }
+        match result {
+            Poll::Pending => idle.poll_asleep(cx).map(Ok),
+            // A pod that is scaled away may simply die, which cuts nothing short on an idle connection.
+            Poll::Ready(Err(_)) if idle.is_idle() => Poll::Ready(Ok(())),
+            result @ Poll::Ready(_) => result,
+        }
     })
     .await?;
     unfinished.0 = None;

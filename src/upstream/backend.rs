@@ -32,6 +32,7 @@ pub(super) struct State {
     departed: Box<[Weak<Peer>]>,
     pub(super) service: Option<Arc<Peer>>,
     outline: Outline,
+    pub(super) secret: u64,
 }
 
 #[derive(Debug)]
@@ -131,6 +132,7 @@ impl Backend {
             fault: state.outline.fault,
             protocol: state.outline.protocol,
             is_foreign: state.outline.is_foreign,
+            secret: state.secret,
         }
     }
 
@@ -144,8 +146,9 @@ impl Backend {
         let (old, now) = (self.state.load_full(), Moment::now());
         let pods = endpoints.pods.iter().map(|&address| {
             match old.pods.binary_search_by_key(&Some(address), |peer| pod_address(peer)) {
-                Ok(index) => Arc::clone(&old.pods[index]),
-                Err(_) => {
+                Ok(index) if old.secret == endpoints.secret => Arc::clone(&old.pods[index]),
+                // A Service that has been made anew gives its pods new tokens.
+                _ => {
                     match old.departed.iter().filter_map(Weak::upgrade).find(|peer| pod_address(peer) == Some(address))
                     {
                         Some(returned) => returned.reinstate(now),
@@ -164,6 +167,7 @@ impl Backend {
         let departed = known.filter(|peer| peer.in_flight() > 0 && is_gone(&peer)).map(|peer| Arc::downgrade(&peer));
         self.state.store(Arc::new(State {
             ready: endpoints.ready,
+            secret: endpoints.secret,
             pods: pods.collect(),
             departed: departed.collect(),
             service,

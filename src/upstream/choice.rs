@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::backend::{Backend, State};
 use super::peer::{Lease, Peer};
+use super::token::PodToken;
 use crate::clock::Moment;
 
 /// How often a line looks at whether the pace has made room.
@@ -16,6 +17,8 @@ pub struct Choice {
     /// Straight to a pod, rather than through the Service.
     pub direct: bool,
     pub per_pod: Option<u32>,
+    /// This pod and no other, for as long as it is ready and accepts connections.
+    pub pod: Option<PodToken>,
 }
 
 impl Backend {
@@ -24,6 +27,8 @@ impl Backend {
         let state = self.state.load();
         if state.ready == 0 {
             return None;
+        } else if let Some(wanted) = state.wanted(choice, now) {
+            return wanted.lease(choice.limit(1));
         }
         let (peers, share) = state.peers(choice);
         let limit = choice.limit(share);
@@ -66,6 +71,8 @@ impl Backend {
         let state = self.state.load();
         if state.ready == 0 {
             return Err(NoRoom::UntilChange);
+        } else if let Some(wanted) = state.wanted(choice, now) {
+            return wanted.lease(choice.limit(1)).ok_or(NoRoom::UntilChange);
         }
         let (peers, share) = state.peers(choice);
         let limit = choice.limit(share);
@@ -104,6 +111,10 @@ impl Choice {
 }
 
 impl State {
+    fn wanted(&self, choice: Choice, now: Moment) -> Option<&Arc<Peer>> {
+        self.pod(choice.pod?).filter(|peer| !peer.is_suspect(now))
+    }
+
     /// Where requests can go, and how many pods stand behind each of those.
     fn peers(&self, choice: Choice) -> (&[Arc<Peer>], u32) {
         if (choice.direct || choice.per_pod.is_some() || self.service.is_none()) && !self.pods.is_empty() {
@@ -129,7 +140,7 @@ mod tests {
     use super::*;
     use crate::upstream::Endpoints;
 
-    const DIRECT: Choice = Choice { direct: true, per_pod: None };
+    const DIRECT: Choice = Choice { direct: true, per_pod: None, pod: None };
 
     fn pods(count: u16) -> Endpoints {
         let pods: Vec<_> = (1..=count).map(|port| SocketAddr::from(([127, 0, 0, 1], port))).collect();
@@ -156,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_pod_that_flaps_is_still_as_busy_as_it_was() {
-        let (backend, limited) = (Backend::new("a", "b"), Choice { direct: true, per_pod: Some(1) });
+        let (backend, limited) = (Backend::new("a", "b"), Choice { direct: true, per_pod: Some(1), pod: None });
         backend.set(pods(1));
         let lease = backend.lease(limited, Moment::now()).unwrap();
         backend.set(pods(0));

@@ -42,4 +42,6 @@ pub struct Endpoints {
     pub protocol: AppProtocol,
     /// A tenant has chosen the addresses, so they need not be its own pods.
     pub is_foreign: bool,
+    /// A number that all replicas know and no client does.
+    pub secret: u64,
 }

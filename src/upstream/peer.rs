@@ -1,6 +1,7 @@
 //! One place to send requests: a pod, or a Service's own address.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -33,6 +34,8 @@ pub(super) struct Peer {
     /// The last dial failed.
     is_failing: AtomicBool,
     is_retired: AtomicBool,
+    /// Its name in a cookie, worked out on first use.
+    pub(super) token: OnceLock<NonZeroU64>,
     /// One for each worker, made on first use.
     pub(super) idle_pools: OnceLock<Box<[IdlePool]>>,
 }
@@ -47,6 +50,7 @@ impl Peer {
             since: AtomicU64::new(now.0),
             is_failing: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
+            token: OnceLock::new(),
             idle_pools: OnceLock::new(),
         })
     }
@@ -107,6 +111,14 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// `None` for a lease on the Service's own address.
+    pub fn pod(&self) -> Option<IpAddr> {
+        match self.peer.address {
+            Address::Pod(address) => Some(address.ip()),
+            Address::Service(_) => None,
+        }
+    }
+
     /// Makes other pods preferred, and restarts the pace at which this one takes a crowd.
     pub fn note_refusal(&self, now: Moment) {
         self.peer.since.store(now.0, Relaxed);

@@ -3,6 +3,7 @@
 //! While there is room, anyone is admitted and one route may use all of it. When there is none, a route that has less
 //! than its fair share is still admitted: first from a reserve, and then in place of a caller of the largest route.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -71,6 +72,17 @@ impl Admission {
         let list = &self.tickets[worker % self.tickets.len()];
         let slot = list.lock().insert(Arc::clone(&ticket));
         Pass { admission: self, list, slot, ticket }
+    }
+
+    /// The route's key and the pod of each caller that arrived at least `time` ago and has been sent to one.
+    pub fn open_for(&self, time: Duration) -> Vec<(Arc<str>, IpAddr)> {
+        let (now, mut open) = (Moment::now(), Vec::new());
+        for list in &self.tickets {
+            let list = list.lock();
+            let old = list.iter().map(|(_, ticket)| ticket).filter(|ticket| now.since(ticket.arrived) >= time);
+            open.extend(old.filter_map(|ticket| Some((Arc::clone(&ticket.route), ticket.pod()?))));
+        }
+        open
     }
 
     /// Sends away every caller that is held, and any that would be from now on.

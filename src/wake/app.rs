@@ -193,8 +193,8 @@ mod tests {
 
     use super::*;
 
-    const DIRECT: Choice = Choice { direct: true, per_pod: None };
-    const LIMITED: Choice = Choice { direct: true, per_pod: Some(1) };
+    const DIRECT: Choice = Choice { direct: true, per_pod: None, pod: None };
+    const LIMITED: Choice = Choice { direct: true, per_pod: Some(1), pod: None };
 
     fn pods(count: u16) -> Endpoints {
         let pods: Vec<_> = (1..=count).map(|port| SocketAddr::from(([127, 0, 0, 1], port))).collect();

@@ -1,5 +1,6 @@
 //! What the process knows of one caller that it has admitted, and its way of sending that caller away.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll, Waker};
@@ -33,6 +34,8 @@ pub struct Ticket {
 struct Owner {
     waker: Option<Waker>,
     socket: Weak<SharedSocket>,
+    /// The pod that the caller was last sent to.
+    pod: Option<IpAddr>,
 }
 
 impl Ticket {
@@ -55,6 +58,14 @@ impl Ticket {
     /// For a caller that has a socket to itself, and may be stuck in a write where it cannot poll this ticket.
     pub fn abort_on_eviction(&self, socket: &Weak<SharedSocket>) {
         self.owner.lock().socket = Weak::clone(socket);
+    }
+
+    pub fn note_pod(&self, pod: Option<IpAddr>) {
+        self.owner.lock().pod = pod;
+    }
+
+    pub(super) fn pod(&self) -> Option<IpAddr> {
+        self.owner.lock().pod
     }
 
     pub fn is_evicted(&self) -> bool {

@@ -27,7 +27,8 @@ impl Release {
         cluster.install_crds().await;
         cluster.apply(yaml(include_str!("../operator/scaledobject-crd.yaml"))).await;
         cluster.apply([namespace(NAMESPACE)]).await;
-        let is_needed = |kind: &str| kind.contains("Role") || kind == "ConfigMap";
+        let is_needed =
+            |kind: &str| kind.contains("Role") || kind.starts_with("ValidatingAdmissionPolicy") || kind == "ConfigMap";
         cluster.apply(objects.iter().filter(|object| is_needed(object["kind"].as_str().unwrap())).cloned()).await;
 
         let launch = async |role, launch| as_rendered(cluster, &objects, role, launch).await;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod affinity;
 mod bad_pods;
 mod cold_start;
 mod counts;
@@ -12,6 +13,7 @@ mod faults;
 mod forwarding;
 mod framing;
 mod grpc;
+mod idle;
 mod large_bodies;
 mod limits;
 mod matching;

@@ -47,7 +47,10 @@ impl Db {
     async fn launch(launch: Launch, port: &str, pods: &[SocketAddr], more: impl IntoIterator<Item = Value>) -> Self {
         let front = pod_address();
         let objects = [adopted(port, front), slice(port, pods)].into_iter().chain(more);
-        let db = Self { shop: Shop::launch(launch.env("WAKEGATE_BIND_ADDRESS", front.ip().to_string()), objects).await, front };
+        let db = Self {
+            shop: Shop::launch(launch.env("WAKEGATE_BIND_ADDRESS", front.ip().to_string()), objects).await,
+            front,
+        };
         db.wait_ports(json!({front.port().to_string(): "default/db:5432"})).await;
         db
     }
@@ -299,10 +302,27 @@ async fn a_policy_decides_who_may_connect_and_who_may_wake_the_app() {
 }
 
 #[tokio::test]
+async fn a_silent_connection_stops_counting_and_is_closed_in_good_order_when_the_app_sleeps() {
+    let (pod, idle) = (echo(), policy(json!({"idle": {"connectionsAfter": "100ms"}})));
+    let db = Db::launch(Wakegate::interceptor(), "postgres", &[pod.address()], [idle]).await;
+    let mut client = RawClient::send(db.front, "one").await;
+    client.read_until("one").await;
+    db.shop.wait_idle().await;
+    let counted = async || db.shop.queue().await["default/service:db"]["RequestCount"].as_u64().unwrap();
+    let before = counted().await;
+    client.write("two").await;
+    client.read_until("two").await;
+    assert!(counted().await > before);
+    db.shop.manifests.apply([slice("postgres", &[])]);
+    assert_eq!(read_all(&mut client.stream).await, (Vec::new(), None));
+}
+
+#[tokio::test]
 async fn an_http_port_takes_any_host_and_keeps_what_a_gateway_says() {
     let (pod, launch) = (Pod::start("web"), Wakegate::interceptor().env("WAKEGATE_TRUSTED_PROXIES", "192.0.2.0/24"));
     let db = Db::launch(launch, "http-web", &[], []).await;
-    let call = Call::get("any.example", "/a").header("forwarded", "for=198.51.100.1").header("x-forwarded-proto", "https");
+    let call =
+        Call::get("any.example", "/a").header("forwarded", "for=198.51.100.1").header("x-forwarded-proto", "https");
     let reply = tokio::spawn(call.header("x-forwarded-for", "198.51.100.1").send(db.front));
     db.shop.wait_in_flight(COUNTS, 1).await;
     db.shop.manifests.apply([slice("http-web", &[pod.address()])]);

@@ -9,4 +9,5 @@ mod support;
 mod probes;
 mod raising;
 mod rig;
+mod shrinking;
 mod stalls;

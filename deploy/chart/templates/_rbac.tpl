@@ -51,3 +51,12 @@ subjects:
 {{- end }}
 {{- end }}
 {{- end -}}
+
+{{/*
+Whether the release can have ValidatingAdmissionPolicies. One that has no other cluster-scoped object may be
+installed by someone who cannot make any.
+*/}}
+{{- define "wakegate.canConfine" -}}
+{{- $isClusterScoped := or (not .Values.watchNamespaces) .Values.crds.install .Values.operator.metrics.secure .Values.ingress.enabled -}}
+{{- if and $isClusterScoped (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end -}}
+{{- end -}}

@@ -25,6 +25,8 @@ impl PolicyStatus {
             ("waitingPage", policy.waiting_page.as_ref().map(|page| format!("after {:?}", page.after))),
             ("retry", policy.retry.as_ref().map(retry)),
             ("cache", policy.cache.as_ref().and_then(cache)),
+            ("idle", policy.idle_connections_after.map(|after| format!("silent connections count for {after:?}"))),
+            ("affinity", policy.affinity_cookie.as_ref().map(|name| format!("by the cookie {name}"))),
             ("timeouts", policy.sets_timeouts.then(|| "where the route sets none".into())),
             ("scale", policy.scale.as_deref().and_then(scale)),
         ];

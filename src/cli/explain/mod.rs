@@ -157,6 +157,8 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
             ("wakeWith", !snapshot.wake_with(route).is_empty()),
             ("retry", policy.retry.is_some()),
             ("cache", policy.cache.is_some()),
+            ("idle.connectionsAfter", policy.idle_connections_after.is_some()),
+            ("affinity", policy.affinity_cookie.is_some()),
             ("timeouts", policy.sets_timeouts),
             ("scale", policy.scale.is_some()),
         ];

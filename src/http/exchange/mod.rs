@@ -19,6 +19,7 @@ use super::proxy::Session;
 use crate::clock::Moment;
 use crate::routing::Route;
 use crate::upstream::ClientBody;
+use crate::wake::IdleCount;
 
 pub(super) struct Exchange {
     pub(super) request: Inbound,
@@ -53,9 +54,16 @@ impl Exchange {
     /// From now on it is recorded under this route. It keeps the timeouts that it came in with.
     pub(super) fn pass_to(&mut self, route: &Route) {
         self.record.set_route(&route.counts);
+        self.limits.idle_rule = route.idle_rule().map(|(app, after)| (Arc::clone(app), after));
         if route.cold_start.as_ref().is_some_and(|cold| cold.fallback.is_some()) {
             self.limits.expect_fallback();
         }
+    }
+
+    /// Hands the request's count over to a stream, if the route has a rule for idle ones.
+    pub(super) fn take_idle_count(&mut self) -> Option<IdleCount> {
+        let (app, after) = self.limits.idle_rule.take().filter(|_| self.record.cause.is_none())?;
+        Some(IdleCount::new(self.record.in_flight.take()?, &app, self.request.origin.client, after))
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::SET_COOKIE;
 use http::{Response, StatusCode};
 
 use super::spare_head::SpareHead;
 use super::{response_head, transport};
 use crate::clock::Moment;
+use crate::http::affinity;
 use crate::http::body::Body;
 use crate::http::error::Error;
 use crate::http::exchange::Exchange;
@@ -90,7 +92,9 @@ pub(super) async fn attempt(
     waiter.hold.release();
     promise.resize(connection.receive_buffer_size());
 
+    let cookie = affinity::new_cookie(exchange, waiter.route, backend, &lease);
     let Exchange { request, limits, record, session } = exchange;
+    limits.pass.as_ref().inspect(|pass| pass.ticket().note_pod(lease.pod()));
     let (was_reused, policy) = (connection.is_reused(), waiter.route.policy.as_ref());
     tries.spare = request.is_replayable().then(|| SpareHead::of(&request.head, request.survey.bytes));
     // A request that has come this far without a pause needs no second look at the clock.
@@ -106,6 +110,9 @@ pub(super) async fn attempt(
                 return Err(Error::BadResponse("an upgrade that nobody asked for".into()));
             }
             response_head::prepare(status, response.headers_mut(), request.head.version)?;
+            if let Some(cookie) = cookie {
+                response.headers_mut().append(SET_COOKIE, cookie);
+            }
             tries.responses += 1;
             Ok(Attempt::Response(response.map(Body::from)))
         }

@@ -63,7 +63,7 @@ pub(super) async fn to_target(
 /// A fallback is not waited for, because nothing would wake it.
 pub(super) async fn to_fallback(exchange: &mut Exchange, waiter: &mut Waiter<'_>) -> Result<Response<Body>, Error> {
     let fallback = waiter.route.cold_start.as_ref().and_then(|cold| cold.fallback.as_ref()).ok_or(Error::NotReady)?;
-    let choice = Choice { direct: exchange.session.options().direct_pod_routing, per_pod: None };
+    let choice = Choice { direct: exchange.session.options().direct_pod_routing, per_pod: None, pod: None };
     let (gives_up, mut tries) = (Moment::now() + DIAL_FOR, Tries::default());
     exchange.record.cause = Some(Cause::Fallback);
     waiter.hold.leave_line();

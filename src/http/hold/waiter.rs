@@ -12,6 +12,7 @@ use super::asleep::{self, Asleep, Diversion};
 use super::read_ahead::ReadAhead;
 use super::successor;
 use crate::clock::Moment;
+use crate::http::affinity;
 use crate::http::error::Error;
 use crate::http::exchange::{Exchange, Inbound};
 use crate::net::memory::cost;
@@ -31,7 +32,11 @@ impl<'r> Waiter<'r> {
         let (app, options) = (route.target.as_ref().ok_or(Error::UnusableRoute)?, exchange.session.options());
         let limits = route.policy.as_ref().and_then(|policy| policy.limits).unwrap_or_default();
         let terms = Terms {
-            choice: Choice { direct: options.direct_pod_routing || route.must_dial_pods(), per_pod: limits.per_pod },
+            choice: Choice {
+                direct: options.direct_pod_routing || route.must_dial_pods(),
+                per_pod: limits.per_pod,
+                pod: affinity::wanted_pod(&exchange.request.head.headers, route, app.backend()),
+            },
             arrived: exchange.record.began,
             max_held_asleep: asleep::max_pending(exchange, route).unwrap_or(u32::MAX),
             max_held: limits.max_queued.unwrap_or(u32::MAX),

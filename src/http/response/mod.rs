@@ -1,7 +1,9 @@
 //! The last stage: the result becomes a response, whose body or tunnel takes over the exchange.
 
 mod deadline;
+mod event_stream;
 mod tunnel;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -11,6 +13,7 @@ use http_body::Body as _;
 
 use self::deadline::Bounded;
 pub(super) use self::deadline::within;
+use self::event_stream::{EventStream, is_event_stream};
 use super::body::Body;
 use super::cause::Cause;
 use super::error::Error;
@@ -33,6 +36,13 @@ pub(super) fn conclude(result: Result<Response<Body>, Error>, mut exchange: Box<
         *response.status_mut() = status;
     }
 
+    if exchange.limits.idle_rule.is_some()
+        && is_event_stream(response.headers())
+        && let Some(count) = exchange.take_idle_count()
+    {
+        let inner = std::mem::replace(response.body_mut(), Bytes::new().into());
+        *response.body_mut() = Body::boxed(EventStream::new(inner, response.headers(), count));
+    }
     let body = response.body_mut();
     // Over HTTP/1, hyper may stop polling a body whose client does not read it.
     if let Some(pass) = exchange.limits.pass.as_ref().filter(|_| exchange.request.head.version != Version::HTTP_2)

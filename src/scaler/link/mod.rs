@@ -10,6 +10,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 
 use crate::net::BoxError;
+pub use connection::{Connection, with_deadline};
 pub use state::Link;
 
 const FIRST_REDIAL: Duration = Duration::from_millis(25);

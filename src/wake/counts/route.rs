@@ -335,6 +335,12 @@ impl RouteCounts {
 #[derive(Debug)]
 pub struct InFlight(Arc<RouteCounts>);
 
+impl InFlight {
+    pub fn counts(&self) -> &Arc<RouteCounts> {
+        &self.0
+    }
+}
+
 impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.in_flight.fetch_sub(1, Relaxed);

@@ -24,6 +24,11 @@ watched:
     verbs: [get, update]
   {{- end }}
   {{- end }}
+  {{- if and .Values.scaler.deletionCost (include "wakegate.canConfine" .) }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, patch]
+  {{- end }}
 own:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

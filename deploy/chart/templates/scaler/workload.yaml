@@ -6,6 +6,9 @@ env:
   KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "wakegate.fullname" . }}-interceptor-admin
   KEDA_HTTP_SCALER_TARGET_ADMIN_PORT: "9090"
   WAKEGATE_SCALER_SERVICE: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-scaler
+  {{- if and .Values.scaler.deletionCost (include "wakegate.canConfine" .) }}
+  WAKEGATE_DELETION_COST_INTERVAL: 30s
+  {{- end }}
   {{- with .Values.watchNamespaces }}
   KEDA_HTTP_WATCH_NAMESPACE: {{ join "," . | quote }}
   {{- end }}
