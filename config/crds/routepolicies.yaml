@@ -42,6 +42,18 @@ spec:
               clients. Every section is optional. Where several policies have one target, each section
               comes from the oldest policy that has it.
             properties:
+              affinity:
+                description: Keeps each browser on one pod.
+                properties:
+                  cookie:
+                    description: The name of the cookie that wakegate sets.
+                    maxLength: 128
+                    minLength: 1
+                    pattern: ^[A-Za-z0-9_.-]+$
+                    type: string
+                required:
+                - cookie
+                type: object
               allowCIDRs:
                 description: Only clients in these networks are served, with or without TLS.
                 items:
@@ -49,6 +61,47 @@ spec:
                   minLength: 1
                   type: string
                 maxItems: 1024
+                minItems: 1
+                type: array
+              awake:
+                description: Hours in which the app is kept awake, with or without traffic.
+                items:
+                  description: A span of wall-clock time on some days of the week.
+                  properties:
+                    days:
+                      description: The days on which the span begins. The default is every day.
+                      items:
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      type: array
+                    from:
+                      description: When it begins, as "HH:MM" in quotes.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                    timeZone:
+                      description: The name of a time zone, such as Europe/Berlin or UTC.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    to:
+                      description: When it ends. A time before `from` is on the next day.
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                  required:
+                  - from
+                  - to
+                  - timeZone
+                  type: object
+                maxItems: 16
                 minItems: 1
                 type: array
               cache:
@@ -181,6 +234,48 @@ spec:
                       has(self.headers) || has(self.sourceCIDRs)
                 maxItems: 32
                 type: array
+              idle:
+                description: When the app counts as idle.
+                properties:
+                  ask:
+                    description: Asks each ready pod before an app without traffic is called idle.
+                    properties:
+                      every:
+                        description: >-
+                          How often each interceptor replica asks. The default is 30s, and the least is
+                          1s.
+                        pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      limit:
+                        description: >-
+                          The longest that the answers can keep an app without traffic awake. The default
+                          is 24h.
+                        pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                        type: string
+                      path:
+                        description: The path to ask for.
+                        maxLength: 1024
+                        pattern: ^/
+                        type: string
+                      port:
+                        description: >-
+                          A port of the pod that speaks plain HTTP. The default is the port that gets the
+                          app's requests.
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                    required:
+                    - path
+                    type: object
+                  connectionsAfter:
+                    description: >-
+                      A WebSocket, event stream or TCP connection that has carried no payload for
+                      this long stops counting, until its next message. Without it, each counts for as
+                      long as it is open.
+                    pattern: ^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$
+                    type: string
+                type: object
               limits:
                 description: Bounds the requests on each pod, and queues the rest.
                 properties:

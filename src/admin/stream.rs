@@ -106,6 +106,7 @@ struct Sent {
     wakes: u64,
     in_flight: u32,
     kept: bool,
+    kept_by: Option<Arc<str>>,
     cold: bool,
     awake: bool,
     stall: Option<Arc<Stall>>,
@@ -265,6 +266,7 @@ impl Session {
             wakes: seen.wakes_begun,
             in_flight: seen.in_flight,
             kept: seen.led,
+            kept_by: counts.kept_by(),
             cold: seen.waking,
             awake: self.awake.contains(key),
             stall: seen.waking.then(|| counts.stall()).flatten(),
@@ -283,6 +285,7 @@ impl Session {
             in_flight: current.in_flight,
             total: current.total,
             kept: current.kept,
+            kept_by: current.kept_by,
             cold: current.cold,
             awake: current.awake,
             stall: current

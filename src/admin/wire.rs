@@ -62,9 +62,12 @@ pub struct Report {
     /// Before `synced`: milliseconds since the last request, which may have left the window.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub idle_ms: Option<u64>,
-    /// Another route's `wakeWith` keeps this one active.
+    /// Its policy, or another route's `wakeWith`, keeps this one active.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kept: bool,
+    /// If it is the route's own policy that keeps it active, why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_by: Option<Arc<str>>,
     /// The route is wanted and has no ready pod.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cold: bool,

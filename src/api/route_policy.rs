@@ -9,6 +9,7 @@ use super::common::{ConfigMapKey, HeaderMatch, StaticResponse};
 
 /// The shape of a Go duration that is not negative.
 const DURATION: &str = r"^(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$";
+const TIME_OF_DAY: &str = "^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$";
 
 /// How routes and adopted Services in this namespace sleep, wake and admit clients. Every section is optional.
 /// Where several policies have one target, each section comes from the oldest policy that has it.
@@ -26,6 +27,9 @@ pub struct Spec {
     pub target_selector: Option<LabelSelector>,
     /// How an adopted Service, or the backends of an Ingress, are scaled.
     pub scale: Option<Scale>,
+    /// Hours in which the app is kept awake, with or without traffic.
+    #[schemars(length(min = 1, max = 16))]
+    pub awake: Option<Vec<Hours>>,
     /// Timeouts for requests. Those that a route sets itself come first.
     pub timeouts: Option<Timeouts>,
     /// When the app counts as idle.
@@ -135,6 +139,52 @@ pub struct Scale {
     pub rate: Option<i32>,
 }
 
+/// A span of wall-clock time on some days of the week.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Hours {
+    /// The days on which the span begins. The default is every day.
+    #[schemars(length(min = 1, max = 7))]
+    pub days: Option<Vec<Day>>,
+    /// When it begins, as "HH:MM" in quotes.
+    #[schemars(regex(pattern = TIME_OF_DAY))]
+    pub from: String,
+    /// When it ends. A time before `from` is on the next day.
+    #[schemars(regex(pattern = TIME_OF_DAY))]
+    pub to: String,
+    /// The name of a time zone, such as Europe/Berlin or UTC.
+    #[schemars(length(min = 1, max = 64))]
+    pub time_zone: String,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+/// An HTTP GET. Any answer but 2xx keeps the app awake.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Ask {
+    /// The path to ask for.
+    #[schemars(length(max = 1024), regex(pattern = "^/"))]
+    pub path: String,
+    /// A port of the pod that speaks plain HTTP. The default is the port that gets the app's requests.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// How often each interceptor replica asks. The default is 30s, and the least is 1s.
+    #[schemars(regex(pattern = DURATION))]
+    pub every: Option<String>,
+    /// The longest that the answers can keep an app without traffic awake. The default is 24h.
+    #[schemars(regex(pattern = DURATION))]
+    pub limit: Option<String>,
+}
+
 /// Each takes the place of the interceptor's default. `0s` turns it off.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -198,6 +248,8 @@ pub struct Idle {
     /// its next message. Without it, each counts for as long as it is open.
     #[schemars(regex(pattern = DURATION))]
     pub connections_after: Option<String>,
+    /// Asks each ready pod before an app without traffic is called idle.
+    pub ask: Option<Ask>,
 }
 
 /// Keeps each browser on one pod, for as long as that pod is ready.

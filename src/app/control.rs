@@ -26,6 +26,7 @@ pub fn start(
         let _ = sender.send(block_on(async {
             let source = selection.connect().await?;
             let client = source.origin.client();
+            tokio::spawn(monitor::keep_awake(std::sync::Arc::clone(&outputs.table), monitor.clone()));
             let mut publisher = Publisher::start(source, outputs, health)?;
             if let Some(client) = client {
                 let (wakes, waking) = mpsc::channel(WAKE_QUEUE);

@@ -182,6 +182,8 @@ pub fn build(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Policy {
         affinity_cookie: merge.section(Section::Affinity).and_then(|given| given.affinity_cookie.clone()),
         sets_timeouts: merge.section(Section::Timeouts).is_some_and(|given| given.timeouts.is_some()),
         scale: merge.section(Section::Scale).and_then(|given| given.scale).map(Box::new),
+        awake: merge.section(Section::Awake).map(|given| given.awake.clone()).unwrap_or_default(),
+        ask: merge.section(Section::Idle).and_then(|given| given.ask.clone()),
         ..Policy::default()
     }
 }

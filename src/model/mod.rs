@@ -7,6 +7,7 @@ mod annotations;
 mod data;
 mod decoder;
 mod fields;
+mod hours;
 mod ingress;
 mod json;
 mod key;

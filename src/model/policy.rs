@@ -11,13 +11,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields::{self, Reply};
+use super::hours;
 use super::json::parse;
 use super::key::{Id, Key, Kind};
 use super::labels::{Labels, Selector};
 use super::section::Section;
 use crate::api::{route_policy as api, values};
 use crate::net::tls::{BackendTls, Version};
-use crate::routing::{CachePolicy, CacheRule, HeaderMatch, PathPattern, PodLimits, Retry, Scale, Timeouts};
+use crate::routing::{Ask, CachePolicy, CacheRule, HeaderMatch, Hours, PathPattern, PodLimits, Retry, Scale, Timeouts};
 
 /// Bounds the memory of a compiled expression, and with it the time that a match can take.
 const LARGEST_EXPRESSION: usize = 256 << 10;
@@ -54,6 +55,8 @@ pub struct Policy {
     pub scale: Option<Scale>,
     pub idle_connections_after: Option<Duration>,
     pub affinity_cookie: Option<Arc<str>>,
+    pub awake: Box<[Hours]>,
+    pub ask: Option<Box<Ask>>,
 }
 
 pub struct DontWake {
@@ -165,6 +168,8 @@ impl Policy {
             self.errors.push(("spec: set targetRefs or targetSelector".into(), "the policy applies to nothing"));
         }
         self.timeouts = spec.timeouts.and_then(|given| self.keep(timeouts(given)));
+        self.awake = spec.awake.and_then(|given| self.keep(hours::awake(&given))).unwrap_or_default();
+        self.ask = spec.idle.as_ref().and_then(|idle| self.keep(ask(idle.ask.as_ref()?))).map(Box::new);
         match spec.scale.as_ref().map(scale).transpose() {
             Ok(scale) => self.scale = scale,
             Err(error) => self.errors.push((error, "no ScaledObject is written or changed")),
@@ -257,6 +262,26 @@ fn cookie_name(given: String) -> Result<Arc<str>, String> {
     Err(format!(
         "spec.affinity.cookie: expected up to 128 letters, digits, dots, dashes and underscores, found {given:?}"
     ))
+}
+
+fn ask(given: &api::Ask) -> Result<Ask, String> {
+    const FIELD: &str = "spec.idle.ask";
+    let duration = |name: &str, text: Option<&str>, default| {
+        let given = fields::duration(&format!("{FIELD}.{name}"), text.unwrap_or(default))?;
+        if given < Duration::from_secs(1) { Err(format!("{FIELD}.{name}: expected at least 1s")) } else { Ok(given) }
+    };
+    let path = given.path.parse().ok().filter(|_| given.path.starts_with('/'));
+    let port = given.port.map(|port| {
+        let valid = u16::try_from(port).ok().filter(|port| *port > 0);
+        valid.ok_or_else(|| format!("{FIELD}.port: expected a port from 1 to 65535, found {port}"))
+    });
+    Ok(Ask {
+        path: path
+            .ok_or_else(|| format!("{FIELD}.path: expected a path such as /may-sleep, found {:?}", given.path))?,
+        port: port.transpose()?,
+        every: duration("every", given.every.as_deref(), "30s")?,
+        limit: duration("limit", given.limit.as_deref(), "24h")?,
+    })
 }
 
 fn limits(given: &api::Limits) -> Result<PodLimits, String> {

@@ -17,10 +17,11 @@ pub enum Section {
     Scale,
     Idle,
     Affinity,
+    Awake,
 }
 
 impl Section {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::AllowCidrs,
         Self::Tls,
         Self::Limits,
@@ -34,6 +35,7 @@ impl Section {
         Self::Scale,
         Self::Idle,
         Self::Affinity,
+        Self::Awake,
     ];
 
     /// Its field in the spec.
@@ -52,6 +54,7 @@ impl Section {
             Self::Scale => "scale",
             Self::Idle => "idle",
             Self::Affinity => "affinity",
+            Self::Awake => "awake",
         }
     }
 }

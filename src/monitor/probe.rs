@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, response};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri, response};
 use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -57,6 +58,34 @@ impl Prober {
         answer.map_err(|error| Failure::Answer(causes(&*error)))
     }
 
+    /// The status of one GET. Redirects are not followed.
+    pub(super) async fn status(
+        &self,
+        address: SocketAddr,
+        is_tls: bool,
+        path: &PathAndQuery,
+    ) -> Result<StatusCode, BoxError> {
+        let tcp = self.connect(address).await?;
+        Ok(self.get(tcp, address, is_tls, &path.clone().into(), &[]).await?.status)
+    }
+
+    async fn get(
+        &self,
+        tcp: TcpStream,
+        address: SocketAddr,
+        is_tls: bool,
+        target: &Uri,
+        headers: &[(String, String)],
+    ) -> Result<response::Parts, BoxError> {
+        let mut request = Request::get(target).body(Empty::new())?;
+        *request.headers_mut() = header_map(address, headers)?;
+        if is_tls {
+            exchange(self.tls.connect(&address.ip().to_string(), Alpn::Http1, None, tcp).await?, request).await
+        } else {
+            exchange(tcp, request).await
+        }
+    }
+
     async fn connect(&self, address: SocketAddr) -> Result<TcpStream, BoxError> {
         self.egress.check(address)?;
         let tcp = TcpStream::connect(address).await?;
@@ -74,13 +103,7 @@ impl Prober {
     ) -> Result<(), BoxError> {
         let mut target: Uri = if path.starts_with('/') { path.parse()? } else { format!("/{path}").parse()? };
         for _ in 0..MOST_REDIRECTS {
-            let mut request = Request::get(&target).body(Empty::new())?;
-            *request.headers_mut() = header_map(address, headers)?;
-            let head = if is_tls {
-                exchange(self.tls.connect(&address.ip().to_string(), Alpn::Http1, None, tcp).await?, request).await?
-            } else {
-                exchange(tcp, request).await?
-            };
+            let head = self.get(tcp, address, is_tls, &target, headers).await?;
             let is_redirect = matches!(head.status.as_u16(), 301..=303 | 307 | 308);
             let Some(location) = head.headers.get(LOCATION).filter(|_| is_redirect) else {
                 let has_passed = (200..400).contains(&head.status.as_u16());

@@ -12,6 +12,7 @@ use crate::workload::{Api, Inspector, Pod};
 
 const MOST_DISTRUSTED: usize = 1024;
 
+#[derive(Clone)]
 pub struct Options {
     pub egress: Arc<Egress>,
     /// Like the kubelet, it must accept any certificate and offer none.

@@ -2,6 +2,7 @@
 
 mod explain;
 mod host;
+mod hours;
 mod path;
 mod policy;
 mod reply;
@@ -15,8 +16,9 @@ mod trie;
 
 pub use explain::{Candidate, Verdict};
 pub use host::{HostPattern, normalize_host};
+pub use hours::Hours;
 pub use path::{PathKind, PathPattern};
-pub use policy::{Access, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, Scale, WaitingPage};
+pub use policy::{Access, Ask, CachePolicy, CacheRule, DontWake, PodLimits, Policy, Retry, Scale, WaitingPage};
 pub use reply::{ReplyBody, StaticReply};
 pub use route::{Carriage, ColdStart, Overflow, Route, RouteId, RouteKind, ServedPort, StaticRoute, Timeouts};
 pub use rule::{HeaderMatch, Rule};

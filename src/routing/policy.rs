@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 use regex::bytes::Regex;
 
-use super::{HeaderMatch, PathPattern, StaticReply};
+use super::{HeaderMatch, Hours, PathPattern, StaticReply};
 use crate::net::tls::{BackendTls, HostTls};
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +40,19 @@ pub struct Policy {
     pub sets_timeouts: bool,
     /// Only for display. It is the operator that acts on it.
     pub scale: Option<Box<Scale>>,
+    pub awake: Box<[Hours]>,
+    pub ask: Option<Box<Ask>>,
+}
+
+/// How pods are asked whether their app may sleep.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub path: PathAndQuery,
+    /// `None` is the port that gets the route's requests.
+    pub port: Option<u16>,
+    pub every: Duration,
+    /// The longest that the answers can keep an app without traffic awake.
+    pub limit: Duration,
 }
 
 /// How an app is to be scaled. The defaults of the fields that are `None` depend on the workload.

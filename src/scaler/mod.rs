@@ -13,6 +13,7 @@ mod coverage;
 mod deletion_cost;
 mod demand;
 mod fleet;
+mod keepers;
 mod link;
 mod metrics;
 mod proto;

@@ -14,6 +14,7 @@ use super::{
     catalog::Catalog,
     coverage::Coverage,
     demand::Signal,
+    keepers::Keepers,
     metrics::METRICS,
     stalls::Stalls,
     tracker::{FLEET, RecordError, ReplicaId, Tracker, Update},
@@ -44,10 +45,16 @@ pub(super) struct State {
     pub(super) announcer: Announcer,
     pub(super) wanted: Wanted,
     pub(super) stalls: Stalls,
+    pub(super) keepers: Keepers,
     stopping: bool,
 }
 
 impl State {
+    /// What in its policy keeps a route active without traffic, in words that follow "kept awake by".
+    pub(super) fn kept_awake_by(&self, key: &str) -> Option<Arc<str>> {
+        self.keepers.reason(key, &self.tracker)
+    }
+
     pub(super) fn record(&mut self, replica: ReplicaId, update: Update<'_>) -> Result<(), RecordError> {
         let key = update.key();
         let window = || self.catalog.window(key);
@@ -62,6 +69,7 @@ impl State {
         }
         if let Update::Snapshot(report) | Update::Change(report) = update {
             self.stalls.record(replica, report);
+            self.keepers.record(replica, report);
         }
         Ok(())
     }
@@ -94,6 +102,7 @@ impl Scaler {
                 announcer: Announcer::default(),
                 wanted: Wanted::default(),
                 stalls: Stalls::default(),
+                keepers: Keepers::default(),
                 stopping: false,
             }),
             options,

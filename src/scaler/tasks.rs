@@ -90,6 +90,7 @@ async fn maintain(scaler: &Scaler) -> Infallible {
             let state = &mut *scaler.state.lock();
             state.tracker.prune();
             state.coverage.prune();
+            state.keepers.prune(&state.tracker);
         }
         let _ = tokio::time::timeout(HEALTH_INTERVAL, scaler.fleet_changed.notified()).await;
     }

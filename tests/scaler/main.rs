@@ -9,6 +9,7 @@ mod cluster;
 mod demo;
 mod fakes;
 mod keda;
+mod keeping;
 mod listener;
 mod polled;
 mod replicas;

@@ -10,7 +10,8 @@
  * @typedef {{names: string[], notAfter: string | null}} Certificate
  * @typedef {{kind: string, namespace: string, name: string, key: string, state: string, service: string | null,
  *   fallback: string | null, placeholder: boolean, readyPods: number, pods: string[], held: number, inFlight: number,
- *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother: boolean, wakes: Wake[],
+ *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother: boolean,
+ *   keptAwakeBy: string | null, wakes: Wake[],
  *   clients: Client[], rules: Rule[], port: string | null, certificates: Certificate[],
  *   policy: {name: string, sections: Record<string, string>} | null}} Route
  * @typedef {{version: string, ready: boolean, summary: Record<string, number>, matched: number, routes: Route[],
@@ -143,6 +144,7 @@ function detail(route) {
   const clients = route.clients.map((client) => [
     `active ${number(client.activeSeconds)} s`, el("code", "", client.address), agent(client.userAgent),
   ]);
+  if (route.keptAwakeBy) clients.unshift(["now", route.keptAwakeBy]);
   if (route.keptAwakeByAnother) clients.unshift(["now", "another route, through wakeWith"]);
   const cell = el("td", "", el("div", "panels",
     panel("Last wakes", wakes, "No request has found it asleep."),

@@ -29,6 +29,8 @@ impl PolicyStatus {
             ("affinity", policy.affinity_cookie.as_ref().map(|name| format!("by the cookie {name}"))),
             ("timeouts", policy.sets_timeouts.then(|| "where the route sets none".into())),
             ("scale", policy.scale.as_deref().and_then(scale)),
+            ("awake", (!policy.awake.is_empty()).then(|| listed(&policy.awake).join(", "))),
+            ("idle.ask", policy.ask.as_ref().map(|ask| format!("{} every {:?}", ask.path, ask.every))),
         ];
         let sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();
         let name = if policy.names.is_empty() { "the Ingress's annotations".into() } else { policy.names.join(", ") };

@@ -69,6 +69,8 @@ pub struct RouteStatus<'a> {
     requests_per_second: f64,
     recent_rates: Vec<f64>,
     kept_awake_by_another: bool,
+    /// What in its policy keeps it awake.
+    kept_awake_by: Option<std::sync::Arc<str>>,
     wakes: Vec<WakeStatus>,
     clients: Vec<ClientStatus>,
     certificates: BTreeSet<CertificateStatus>,
@@ -149,7 +151,8 @@ impl<'a> RouteStatus<'a> {
             requests: counts.total,
             requests_per_second: counts.rate,
             recent_rates: route.counts.recent_rates(now, PLOT_POINTS),
-            kept_awake_by_another: counts.led,
+            kept_awake_by_another: counts.led && route.counts.kept_by().is_none(),
+            kept_awake_by: route.counts.kept_by(),
             wakes: route.target.iter().flat_map(|app| app.wakes()).map(|wake| WakeStatus::new(&wake, now)).collect(),
             clients: clients.collect(),
             policy: route.policy.as_deref().map(PolicyStatus::new),

@@ -161,6 +161,8 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
             ("affinity", policy.affinity_cookie.is_some()),
             ("timeouts", policy.sets_timeouts),
             ("scale", policy.scale.is_some()),
+            ("awake", !policy.awake.is_empty()),
+            ("idle.ask", policy.ask.is_some()),
         ];
         let sections: Vec<_> = sections.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
         let sections = if sections.is_empty() { "nothing in force".into() } else { sections.join(", ") };

@@ -397,6 +397,10 @@ impl Tracker {
         present.unwrap_or(if recent { Demand::Recent } else { Demand::Idle })
     }
 
+    pub fn is_kept_on(&self, key: &str, id: ReplicaId) -> bool {
+        self.entries_of(key, |replica| self.is_counted(replica)).any(|entry| entry.replica == id && entry.kept)
+    }
+
     /// The fresh replicas on which the route is waiting for a first pod.
     pub fn waking_replicas(&self, key: &str) -> impl Iterator<Item = ReplicaId> {
         self.fresh_entries(key).filter(|entry| entry.cold).map(|entry| entry.replica)

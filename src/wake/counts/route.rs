@@ -80,6 +80,7 @@ struct Notes {
     wakes_joined: u64,
     clients: Clients,
     last_signal: Moment,
+    kept_by: Option<Arc<str>>,
     followers: Vec<Weak<RouteCounts>>,
     leaders: Vec<Weak<RouteCounts>>,
 }
@@ -107,7 +108,7 @@ pub struct Snapshot {
     pub waking: bool,
     /// How often it has begun to do so.
     pub wakes_begun: u64,
-    /// A route that names this one in `wakeWith` is active.
+    /// Its policy keeps it active, or a route that names it in `wakeWith` is active.
     pub led: bool,
     /// What `/queue` calls `Concurrency`: `in_flight`, raised to 1 by a pulse or a leader.
     pub concurrency: u32,
@@ -178,6 +179,24 @@ impl RouteCounts {
                 leaders.swap_remove(index);
             }
         }
+    }
+
+    /// Keeps the route active without any request, for the reason given, or lets it go.
+    pub fn set_kept_by(self: &Arc<Self>, reason: Option<Arc<str>>) {
+        if reason.is_none() && self.history.get().is_none() {
+            return;
+        }
+        let mut notes = self.history().notes.lock();
+        let former = std::mem::replace(&mut notes.kept_by, reason);
+        if former.is_some() != notes.kept_by.is_some() {
+            self.common.signal(Arc::clone(self));
+            self.signal_followers(&notes);
+        }
+    }
+
+    /// What in its policy keeps the route active, in words.
+    pub fn kept_by(&self) -> Option<Arc<str>> {
+        self.history.get()?.notes.lock().kept_by.clone()
     }
 
     /// Counts a request until the guard drops. `client` is asked at most once a second.
@@ -258,7 +277,8 @@ impl RouteCounts {
             let notes = history.notes.lock();
             (notes.leaders.clone(), notes.is_waking(now, held > 0), notes.wakes_joined)
         });
-        let led = leaders.iter().filter_map(Weak::upgrade).any(|leader| leader.is_leading(now));
+        let led =
+            self.kept_by().is_some() || leaders.iter().filter_map(Weak::upgrade).any(|leader| leader.is_leading(now));
         let mut traffic = self.traffic.lock();
         // A scaler that looks only at the rate sees a follower as active only if its window holds a request.
         if led && traffic.scales_on_rate && traffic.window.rate(now) <= 0.0 {
@@ -281,7 +301,7 @@ impl RouteCounts {
     }
 
     fn is_leading(&self, now: Moment) -> bool {
-        self.in_flight() > 0 || now < self.traffic.lock().last_began + LEAD
+        self.in_flight() > 0 || self.kept_by().is_some() || now < self.traffic.lock().last_began + LEAD
     }
 
     /// Records a finished request, counted or not.
