@@ -18,6 +18,7 @@ ORDER = [
     "cli",
     "app",
     "operator",
+    "membership",
     "scaler",
     "admin",
     "source",

@@ -9,7 +9,7 @@ mkdir -p "$out/chart/files/crds"
 rm -f "$out"/chart/files/crds/*.yaml
 cp "$deploy"/../config/crds/*.yaml "$out/chart/files/crds/"
 
-rendered=$(helm template wakegate "$deploy/chart" --namespace wakegate \
+rendered=$(helm template wakegate "$deploy/chart" --namespace wakegate --kube-version 1.30.0 \
     --set image.repository=wakegate --set crds.install=false)
 {
     cat <<'HEAD'

@@ -26,6 +26,8 @@ spec:
   ingress:
     - ports:
         - port: 8080
+        - port: 20000
+          endPort: 23999
     - ports:
         - port: 2223
     - ports:
@@ -36,6 +38,11 @@ spec:
               app.kubernetes.io/name: wakegate
               app.kubernetes.io/instance: "wakegate"
               app.kubernetes.io/component: scaler
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: wakegate
+              app.kubernetes.io/instance: "wakegate"
+              app.kubernetes.io/component: operator
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -174,6 +181,12 @@ rules:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - patch
   - apiGroups:
     - ""
     resources:
@@ -341,6 +354,39 @@ rules:
     verbs:
     - create
   - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - get
+    - create
+    - update
+    - patch
+    - delete
+  - apiGroups:
+    - ""
+    resources:
+    - services/status
+    verbs:
+    - patch
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - list
+    - watch
+    - create
+    - update
+    - delete
+  - apiGroups:
+    - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - authentication.k8s.io
     resources:
     - tokenreviews
@@ -501,6 +547,15 @@ rules:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - wakegate-service-ports
+    resources:
+    - configmaps
+    verbs:
+    - list
+    - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -512,6 +567,29 @@ metadata:
     app.kubernetes.io/instance: "wakegate"
     app.kubernetes.io/version: "0.1.0"
 rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resourceNames:
+    - wakegate-service-ports
+    resources:
+    - configmaps
+    verbs:
+    - list
+    - watch
+    - update
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    verbs:
+    - list
+    - watch
   - apiGroups:
     - ""
     resourceNames:
@@ -666,6 +744,27 @@ spec:
   ports:
     - { name: metrics, port: 2223, targetPort: metrics }
 ---
+# From this Service the operator learns each replica's address in every family that the cluster has.
+apiVersion: v1
+kind: Service
+metadata:
+  name: wakegate-interceptor-replicas
+  namespace: "wakegate"
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: interceptor
+spec:
+  clusterIP: None
+  ipFamilyPolicy: PreferDualStack
+  selector:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/component: interceptor
+  ports:
+    - { name: admin, port: 9090, targetPort: admin }
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -760,6 +859,10 @@ spec:
               value: "wakegate/wakegate-host-claims"
             - name: WAKEGATE_NAMESPACE
               value: "wakegate"
+            - name: WAKEGATE_POD_IPS
+              valueFrom: {"fieldRef":{"fieldPath":"status.podIPs"}}
+            - name: WAKEGATE_SERVICE_PORTS
+              value: "wakegate/wakegate-service-ports"
             - name: WAKEGATE_SETTINGS_CONFIG_MAP
               value: "wakegate-settings"
           ports:
@@ -875,6 +978,14 @@ spec:
               value: "wakegate"
             - name: WAKEGATE_HOST_CLAIMS
               value: "wakegate/wakegate-host-claims"
+            - name: WAKEGATE_INTERCEPTOR_SERVICE
+              value: "wakegate/wakegate-interceptor-replicas"
+            - name: WAKEGATE_SERVICE_PORTS
+              value: "wakegate/wakegate-service-ports"
+            - name: WAKEGATE_SERVICE_PORTS_PER_NAMESPACE
+              value: "250"
+            - name: WAKEGATE_SERVICE_PORT_RANGE
+              value: "20000-23999"
           ports:
             - containerPort: 8443
               name: metrics
@@ -1050,6 +1161,38 @@ spec:
         scalerAddress: wakegate-scaler.wakegate:9090
         interceptorTargetPendingRequests: "200"
 ---
+# RBAC cannot limit the interceptor's right to patch EndpointSlices to wakegate's own, so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: wakegate-interceptor.wakegate
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [discovery.k8s.io]
+        apiVersions: ["*"]
+        resources: [endpointslices]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-an-interceptor
+      expression: request.userInfo.username == 'system:serviceaccount:wakegate:wakegate-interceptor'
+  validations:
+    - expression: >-
+        oldObject.metadata.?labels[?'endpointslice.kubernetes.io/managed-by'].orValue('') == 'wakegate.dev' &&
+        oldObject.metadata.?labels[?'wakegate.dev/leads-to'].orValue('') == 'interceptors'
+      message: an interceptor may edit only wakegate's own slices that lead to interceptors
+    - expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.?ports == oldObject.?ports
+      message: an interceptor may change only the endpoints of a slice
+---
 # The right to patch pods would let the scaler change their images, so this policy leaves it only the deletion cost.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1084,6 +1227,18 @@ spec:
         [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key, key == 'wakegate.dev/deletion-cost' ||
         object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]))
       message: the scaler may change only a pod's deletion cost
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: wakegate-interceptor.wakegate
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: wakegate-interceptor.wakegate
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -13,6 +13,7 @@ pub mod fuzzing;
 mod health;
 mod http;
 mod manifests;
+mod membership;
 mod model;
 mod monitor;
 mod net;

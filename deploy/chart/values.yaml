@@ -31,6 +31,15 @@ scaleTargets:
 # such as api.example.com, "*.example.com" or "*".
 sharedHosts: []
 
+# Services that ask for wakegate with `wakegate.dev/proxy: "true"` in their selector. This lets the operator write
+# Services and EndpointSlices in the watched namespaces. Run `wakegate give-back` before you turn it off.
+services:
+  enabled: true
+  # Each port of each such Service gets one of these ports on the interceptors. Keep them below 32768, where Linux's
+  # ephemeral ports begin.
+  portRange: { first: 20000, last: 23999 }
+  portsPerNamespace: 250
+
 logging:
   level: info
   # console or json
@@ -161,7 +170,7 @@ ingress:
     # Local keeps the client's address, which allowCIDRs and sourceCIDRs match on.
     externalTrafficPolicy: Local
 
-# Close the interceptor's admin port, which lists every route, to all but the scaler.
+# Close the interceptor's admin port, which lists every route, to all but the scaler and the operator.
 networkPolicy:
   enabled: true
   # Further NetworkPolicy peers that may reach it.

@@ -6,9 +6,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Selection, block_on};
 use crate::health::Health;
-use crate::monitor;
 use crate::net::tls::Tls;
 use crate::source::{Outputs, Publisher};
+use crate::{membership, monitor};
 
 /// How many wakes may wait for the monitor to hear of them.
 const WAKE_QUEUE: usize = 1024;
@@ -20,6 +20,7 @@ pub fn start(
     health: Health,
     tls: Tls,
     monitor: monitor::Options,
+    membership: membership::Options,
 ) -> std::io::Result<impl Future<Output = crate::net::BoxError>> {
     let (sender, ended) = oneshot::channel();
     std::thread::Builder::new().name("control".into()).spawn(move || {
@@ -27,6 +28,11 @@ pub fn start(
             let source = selection.connect().await?;
             let client = source.origin.client();
             tokio::spawn(monitor::keep_awake(std::sync::Arc::clone(&outputs.table), monitor.clone()));
+            match client.clone().filter(|_| source.service_ports.is_some() && !membership.addresses.is_empty()) {
+                Some(client) => drop(tokio::spawn(membership::run(client, source.scopes(), membership))),
+                // The replica has no slice to leave.
+                None => drop(membership),
+            }
             let mut publisher = Publisher::start(source, outputs, health)?;
             if let Some(client) = client {
                 let (wakes, waking) = mpsc::channel(WAKE_QUEUE);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::service_ports::{Protocols, ServicePorts};
 use super::settings::{Data, Live, Settings};
@@ -23,6 +23,7 @@ use crate::admin::{metrics, reply, server};
 use crate::clock::or_never;
 use crate::health::Health;
 use crate::http::{self, Entrance, Phase, Proxy};
+use crate::membership;
 use crate::model::Key;
 use crate::net::listen::{Listener, Server};
 use crate::net::memory::{self, Capacity, Memory, cost};
@@ -34,6 +35,9 @@ use crate::telemetry::{log, otel, trace::Tracer};
 use crate::upstream::Egress;
 use crate::wake::{Admission, Registry};
 
+/// How long past the shutdown delay the ports stay open for a replica that is still in an EndpointSlice.
+const LEAVING_GRACE: Duration = Duration::from_secs(3);
+
 pub struct Options {
     pub selection: Selection,
     pub ports: Ports,
@@ -41,6 +45,7 @@ pub struct Options {
     pub settings_config_map: Option<Key>,
     pub forwarding: Forwarding,
     pub limits: Limits,
+    pub pod_addresses: Vec<IpAddr>,
     pub activity_pulse: bool,
     pub shutdown_delay: Duration,
     /// Zero is no limit.
@@ -141,7 +146,14 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         ports,
         settings: options.settings_config_map.map(|key| (key, settings_sender)),
     };
-    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls, monitor)?;
+    let (left, has_left) = oneshot::channel();
+    let membership = membership::Options {
+        addresses: options.pod_addresses,
+        listening: shared.listening.subscribe(),
+        last_stays_for: options.shutdown_delay.mul_f32(0.8),
+        left,
+    };
+    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls, monitor, membership)?;
     let live = Live::new(options.settings)?;
     let outcome = tokio::select! {
         never = go_live(&shared.health, &shared.ready, &shared.listening, live, settings, &proxy) => match never {},
@@ -154,7 +166,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     if shared.ready.swap(false, Relaxed) {
         let (cause, delay) = (*outcome.as_ref().unwrap_or(&"failure"), options.shutdown_delay);
         tracing::info!(cause, ?delay, "shutting down");
-        stop(&server, sizing.admission, &mut signals, delay, options.drain_timeout).await;
+        stop(&server, sizing.admission, &mut signals, has_left, delay, options.drain_timeout).await;
     }
     feed.close().await;
     outcome.map(drop)
@@ -338,10 +350,22 @@ async fn go_live(
 }
 
 /// Serves on while load balancers notice, then drains. A further signal skips the phase under way.
-async fn stop(server: &Server, admission: &Admission, signals: &mut Signals, delay: Duration, drain_timeout: Duration) {
+async fn stop(
+    server: &Server,
+    admission: &Admission,
+    signals: &mut Signals,
+    has_left: oneshot::Receiver<()>,
+    delay: Duration,
+    drain_timeout: Duration,
+) {
     server.wind_down();
+    let leave = async {
+        if tokio::time::timeout(delay + LEAVING_GRACE, has_left).await.is_err() {
+            tracing::warn!("this replica may still be listed in the EndpointSlices of adopted Services");
+        }
+    };
     tokio::select! {
-        () = tokio::time::sleep(delay) => {}
+        _ = futures_util::future::join(tokio::time::sleep(delay), leave) => {}
         _ = signals.recv() => {}
     }
     tracing::info!(timeout = ?drain_timeout, "draining");

@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use http::StatusCode;
 
 use super::{Result, Selection, Signals, bind, block_on, operator_metrics};
 use crate::admin::{reply, server};
 use crate::model::Key;
-use crate::operator::{self, LeaseOptions, LeaseTiming};
+use crate::operator::{self, LeaseOptions, LeaseTiming, ServiceOptions};
 use crate::source::Origin;
 use crate::watch;
 
@@ -22,6 +23,7 @@ pub struct Address {
 pub struct Options {
     pub selection: Selection,
     pub publish_service: Option<Key>,
+    pub services: Option<ServiceOptions>,
     pub scaler_service: String,
     pub scaler_port: u16,
     pub scaler_namespace: Option<String>,
@@ -61,6 +63,15 @@ pub fn run(options: Options) -> Result {
     })
 }
 
+/// Gives back every Service of the selection, and waits for the running operator to let go of them.
+pub fn give_back(selection: Selection, patience: Duration) -> Result {
+    block_on(async {
+        let client = watch::connect(selection.kubeconfig.as_deref()).await?;
+        let scopes = selection.read_from(Origin::Cluster(client.clone())).scopes();
+        operator::give_back_all(client, &scopes, patience).await
+    })
+}
+
 fn resolve(options: Options, client: &kube::Client) -> operator::Options {
     // As with the add-on, the Lease is in the pod's own namespace, wherever the scaler is.
     let own = kube::Config::incluster().ok().map(|config| config.default_namespace);
@@ -69,6 +80,7 @@ fn resolve(options: Options, client: &kube::Client) -> operator::Options {
     let lease_namespace = own.or(given).unwrap_or(client.default_namespace());
     operator::Options {
         publish_service: options.publish_service.filter(|_| options.selection.ingress_class.is_some()),
+        services: options.services,
         source: options.selection.read_from(Origin::Cluster(client.clone())),
         scaler_address: format!("{}.{scaler_namespace}:{}", options.scaler_service, options.scaler_port),
         lease: options.lease.map(|timing| LeaseOptions { namespace: lease_namespace.to_owned(), timing }),

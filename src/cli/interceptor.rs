@@ -57,6 +57,11 @@ struct PortArgs {
     /// Show the status page to anyone who can reach the admin port, and not only on loopback
     #[arg(long, env = "WAKEGATE_PUBLIC_STATUS_PAGE")]
     public_status_page: bool,
+    /// The pod's addresses, with which it joins and leaves the EndpointSlices of adopted Services by itself
+    /// [default: none, and only the operator edits them]
+    #[arg(long, env = "WAKEGATE_POD_IPS", value_name = "ADDRESSES", default_value = "", hide_default_value = true)]
+    #[arg(value_parser = |text: &str| values::list(text, values::ip_address))]
+    pod_ips: values::List<std::net::IpAddr>,
 }
 
 #[derive(clap::Args)]
@@ -197,6 +202,7 @@ pub fn run(args: Args) -> app::Result {
             trusted_proxies: forwarding.trusted_proxies,
         },
         limits: limits.with(&timeouts),
+        pod_addresses: ports.pod_ips,
         activity_pulse: forwarding.activity_pulse,
         shutdown_delay: timeouts.shutdown_delay,
         drain_timeout: timeouts.drain,

@@ -3,6 +3,7 @@
 mod check;
 mod crds;
 mod explain;
+mod give_back;
 mod interceptor;
 mod operator;
 mod otel;
@@ -29,7 +30,8 @@ const USAGE: u8 = 2;
 enum Command {
     Interceptor(Box<interceptor::Args>),
     Scaler(Box<scaler::Args>),
-    Operator(operator::Args),
+    Operator(Box<operator::Args>),
+    GiveBack(give_back::Args),
     Check(check::Args),
     Explain(explain::Args),
     Crds(crds::Args),
@@ -44,7 +46,8 @@ impl Command {
         match self {
             Self::Interceptor(args) => interceptor::run(*args)?,
             Self::Scaler(args) => scaler::run(*args)?,
-            Self::Operator(args) => operator::run(args)?,
+            Self::Operator(args) => operator::run(*args)?,
+            Self::GiveBack(args) => give_back::run(args)?,
             Self::Check(args) => return check::run(args),
             Self::Explain(args) => explain::run(args)?,
             Self::Crds(args) => crds::run(args)?,

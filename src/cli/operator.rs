@@ -1,6 +1,7 @@
 //! `wakegate operator`, with the flags and variables of the add-on's operator.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,13 +9,13 @@ use super::shared::{BindArgs, ClusterArgs, LogArgs};
 use super::values::{self, List};
 use crate::app::{self, operator::Address};
 use crate::model::Key;
-use crate::operator::LeaseTiming;
+use crate::operator::{LeaseTiming, ServiceOptions};
 use crate::telemetry::log::Encoder;
 
 const PLAIN_METRICS_PORT: u16 = 8080;
 const SECURE_METRICS_PORT: u16 = 8443;
 
-/// Write ScaledObjects for HTTPScaledObjects, and keep the status of routes, policies and Ingresses
+/// Adopt Services, write ScaledObjects, and keep the status of routes, policies and Ingresses
 #[derive(clap::Args)]
 pub struct Args {
     /// The name of the scaler's Service
@@ -37,6 +38,8 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(flatten)]
+    services: ServiceArgs,
+    #[command(flatten)]
     election: ElectionArgs,
     #[command(flatten)]
     listeners: ListenerArgs,
@@ -44,6 +47,36 @@ pub struct Args {
     bind: BindArgs,
     #[command(flatten)]
     log: LogArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Adopted Services")]
+struct ServiceArgs {
+    /// The Service whose endpoints are the interceptors' admin ports [default: none; needed with --service-ports]
+    #[arg(long, env = "WAKEGATE_INTERCEPTOR_SERVICE", value_name = "NAMESPACE/NAME", value_parser = service)]
+    interceptor_service: Option<Key>,
+    /// The interceptor ports that Services are given
+    #[arg(long, env = "WAKEGATE_SERVICE_PORT_RANGE", value_name = "FIRST-LAST")]
+    #[arg(default_value = "20000-23999", value_parser = port_range)]
+    service_port_range: RangeInclusive<u16>,
+    /// The most ports of that range that one namespace may have
+    #[arg(long, env = "WAKEGATE_SERVICE_PORTS_PER_NAMESPACE", value_name = "COUNT")]
+    #[arg(default_value = "250", value_parser = values::positive_count)]
+    service_ports_per_namespace: usize,
+}
+
+impl ServiceArgs {
+    fn options(self, record: Option<Key>) -> Result<Option<ServiceOptions>, &'static str> {
+        let Some(record) = record else { return Ok(None) };
+        Ok(Some(ServiceOptions {
+            record,
+            interceptors: self
+                .interceptor_service
+                .ok_or("WAKEGATE_SERVICE_PORTS needs WAKEGATE_INTERCEPTOR_SERVICE")?,
+            port_range: self.service_port_range,
+            ports_per_namespace: self.service_ports_per_namespace,
+        }))
+    }
 }
 
 #[derive(clap::Args)]
@@ -110,6 +143,7 @@ type Listener = Option<Address>;
 
 pub fn run(args: Args) -> app::Result {
     let lease = args.election.timing()?;
+    let services = args.services.options(args.cluster.service_ports.clone())?;
     args.log.init(Encoder::Console)?;
     let listeners = args.listeners;
     if listeners.profiling_bind_address.is_some() {
@@ -126,6 +160,7 @@ pub fn run(args: Args) -> app::Result {
     app::operator::run(app::operator::Options {
         selection: args.cluster.selection(args.operator_watch_namespace),
         publish_service: args.publish_service,
+        services,
         scaler_service: args.operator_external_scaler_service,
         scaler_port: args.operator_external_scaler_port,
         scaler_namespace: args.operator_namespace,
@@ -152,6 +187,12 @@ fn listener(text: &str) -> Result<Listener, String> {
     };
     let port = port.parse().map_err(|_| expected())?;
     Ok(Some(Address { ip, port }))
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let port = |text: &str| text.trim().parse::<u16>().ok().filter(|port| *port >= 1024);
+    let range = text.split_once('-').and_then(|(first, last)| Some(port(first)?..=port(last)?));
+    range.filter(|range| !range.is_empty()).ok_or_else(|| "expected ports from 1024 up, such as 20000-23999".to_owned())
 }
 
 fn service(text: &str) -> Result<Key, String> {

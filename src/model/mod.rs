@@ -23,7 +23,7 @@ mod scaling;
 mod section;
 mod service;
 
-pub use adoption::{Adoption, Assignment, assignments, private_name};
+pub use adoption::{Adoption, Assignment, PROXY_LABEL, SLICE_MANAGER, WAKE_ONLY, assignments, private_name};
 pub use annotations::{Annotations, Redirect, SHARE_HOSTS, SharedWith};
 pub use data::{Files, Secret, Unusable};
 pub use decoder::{Decoder, Purpose, is_shown};
@@ -39,4 +39,4 @@ pub use route::{Route, RouteSpec};
 pub use scaled_object::{Pause, REPLICAS_AT_TAKEOVER, ScaledObject, Workload};
 pub use scaling::{Scaling, ServiceScaling, WAKE_STALLED};
 pub use section::Section;
-pub use service::{Endpoint, Service, Slice};
+pub use service::{Endpoint, Obstacle, Service, Slice};

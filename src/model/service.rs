@@ -93,7 +93,7 @@ pub struct Endpoint {
 }
 
 impl Service {
-    pub(super) fn decode(spec: &str, metadata: &Metadata) -> Result<Self, String> {
+    pub fn decode(spec: &str, metadata: &Metadata) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Spec {

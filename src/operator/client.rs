@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::{Method, Request, header::CONTENT_TYPE};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{managed_fields::MANAGER, metrics};
@@ -63,6 +64,38 @@ pub struct Client(pub kube::Client);
 impl Client {
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Value>, Error> {
         self.get_at(&path(kind, key)).await
+    }
+
+    pub async fn get_as<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, Error> {
+        let object = self.get(kind, key).await?.map(serde_json::from_value).transpose();
+        Ok(object.map_err(kube::Error::SerdeError)?)
+    }
+
+    /// An object that exists already is a conflict.
+    pub async fn create(&self, kind: Kind, key: &Key, object: &Value) -> Result<(), Error> {
+        let uri = format!("{}?fieldManager={MANAGER}", collection(kind, key.namespace()));
+        self.write(kind.name(), with_body(Method::POST, &uri, JSON), object).await.map(drop)
+    }
+
+    /// Replaces the version that `object` names. If that has changed or is gone, it is a conflict.
+    pub async fn replace(&self, kind: Kind, key: &Key, object: &Value) -> Result<(), Error> {
+        let uri = format!("{}?fieldManager={MANAGER}", path(kind, key));
+        match self.write(kind.name(), with_body(Method::PUT, &uri, JSON), object).await {
+            Err(error) if error.is(404) => Err(Error::Conflict),
+            result => result.map(drop),
+        }
+    }
+
+    pub async fn patch(&self, kind: Kind, key: &Key, changes: &Value) -> Result<(), Error> {
+        self.merge(kind.name(), &path(kind, key), changes).await.map(drop)
+    }
+
+    /// Merges conditions by their type into the status of the object with this uid. Only built-in kinds allow that.
+    pub async fn merge_conditions(&self, kind: Kind, key: &Key, uid: &Value, entries: &[Value]) -> Result<(), Error> {
+        let uri = format!("{}/status?fieldManager={MANAGER}", path(kind, key));
+        let request = with_body(Method::PATCH, &uri, "application/strategic-merge-patch+json");
+        let changes = json!({"metadata": {"uid": uid}, "status": {"conditions": entries}});
+        self.write(kind.name(), request, &changes).await.map(drop)
     }
 
     pub async fn get_autoscaler(&self, key: &Key) -> Result<Option<Value>, Error> {
@@ -152,10 +185,13 @@ fn version(object: &Value) -> &Value {
 }
 
 fn path(kind: Kind, key: &Key) -> String {
+    format!("{}/{}", collection(kind, key.namespace()), key.name())
+}
+
+fn collection(kind: Kind, namespace: &str) -> String {
     let (version, plural) = (kind.api_version(), kind.plural());
-    let (namespace, name) = (key.namespace(), key.name());
     let root = if version.contains('/') { "apis" } else { "api" };
-    format!("/{root}/{version}/namespaces/{namespace}/{plural}/{name}")
+    format!("/{root}/{version}/namespaces/{namespace}/{plural}")
 }
 
 fn autoscaler_path(key: &Key) -> String {

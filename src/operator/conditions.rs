@@ -55,11 +55,11 @@ pub struct Condition {
 }
 
 impl Condition {
-    fn fact(name: &'static str, holds: Option<bool>, reason: &'static str, message: &str) -> Self {
+    pub fn fact(name: &'static str, holds: Option<bool>, reason: &'static str, message: &str) -> Self {
         Self { name, holds, reason, message: message.to_owned(), is_warning: false }
     }
 
-    fn warning(name: &'static str, holds: bool, fault: &Fault) -> Self {
+    pub fn warning(name: &'static str, holds: bool, fault: &Fault) -> Self {
         Self { is_warning: true, ..Self::fact(name, Some(holds), fault.reason, &fault.message) }
     }
 }

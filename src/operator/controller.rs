@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::{self, FuturesUnordered};
 
 use super::backend_scaling::Backends;
-use super::client::{Client, Error};
+use super::client::Client;
 use super::events::Recorder;
 use super::known::{Arrival, Case, Known};
 use super::options::Options;
 use super::route::Context;
 use super::status::Schema;
-use super::{addresses, claims, metrics};
+use super::{addresses, adoption, claims, metrics, outcome};
 use crate::model::Id;
 use crate::source::{self, Reviewer, Seen};
 
@@ -34,6 +35,9 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         .flat_map(|service| addresses::watch(client.clone(), service))
         .boxed_local()
         .fuse();
+
+    let scopes = options.source.scopes();
+    let mut services = options.services.as_ref().map(|it| adoption::Controller::start(&context, it, &scopes));
 
     let mut known = Known::new();
     // Held back until the diagnoses have caught up with them.
@@ -58,7 +62,12 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         {
             backend_jobs.push(Box::pin(job.run(&context)));
         }
-        let pending = i64::try_from(known.queue.len() + backends.pending());
+        if let Some(services) = &mut services {
+            services.dispatch(&reviewer);
+        }
+        let pending = i64::try_from(
+            known.queue.len() + backends.pending() + services.as_ref().map_or(0, adoption::Controller::pending),
+        );
         metrics::PENDING.set(pending.unwrap_or(i64::MAX));
 
         let tap = |seen: Seen<'_>| {
@@ -72,6 +81,9 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                     known.admit(id, arrival);
                 }
                 backends.notice(reviewer.store(), &changed);
+                if let Some(services) = &mut services {
+                    services.notice(&reviewer, &changed);
+                }
                 known.recheck(changed);
             }
             Some((id, case, succeeded)) = jobs.next() => {
@@ -87,6 +99,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 reviewer.claims_changed |= record_failed;
             }
             Some(addresses) = addresses.next() => known.publish(addresses),
+            Some(()) = OptionFuture::from(services.as_mut().map(adoption::Controller::step)) => {}
             () = known.queue.tick() => {}
         }
     }
@@ -97,18 +110,6 @@ async fn work(id: Id, mut case: Case, context: &Context<'_>) -> (Id, Case, bool)
         Case::Route(case) => case.reconcile(context).await,
         Case::Ingress(case) => case.reconcile(context).await,
     };
-    let controller = id.0.name().to_lowercase();
-    let outcome = match &result {
-        Ok(()) => "success",
-        Err(Error::Conflict | Error::Pending) => "requeue",
-        Err(error) => {
-            tracing::warn!(kind = %id.0, object = %id.1, %error, "cannot reconcile; will retry");
-            let errors = metrics::RECONCILE_ERRORS.with_label_values(&[&controller]);
-            errors.inc();
-            "error"
-        }
-    };
-    let reconciles = metrics::RECONCILES.with_label_values(&[&controller, outcome]);
-    reconciles.inc();
+    outcome::record(id.0, &id.1, &result);
     (id, case, result.is_ok())
 }

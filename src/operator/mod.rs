@@ -1,10 +1,11 @@
-//! The operator: ScaledObjects for HTTPScaledObjects, conditions, Ingress status and Events.
+//! The operator: adopted Services, ScaledObjects, conditions, Ingress status and Events.
 //!
-//! It keeps a few fingerprints of each object, never the object. They only tell when to look:
+//! Of a route it keeps a few fingerprints, never the object. They only tell when to look:
 //! every write is decided on a fresh read, so a lagging watch can cost reads but no wrong write.
 
 mod access;
 mod addresses;
+mod adoption;
 mod autoscaler;
 mod backend_scaling;
 mod claims;
@@ -18,6 +19,7 @@ mod known;
 mod managed_fields;
 mod metrics;
 mod options;
+mod outcome;
 mod queue;
 mod route;
 mod scaled_object;
@@ -29,6 +31,7 @@ mod workload_scaled_object;
 mod workloads;
 
 pub use access::{Access, Refusal};
+pub use adoption::{ServiceOptions, give_back_all};
 pub use election::{LeaseOptions, LeaseTiming};
 pub use options::Options;
 

@@ -71,24 +71,24 @@ impl Options {
         all
     }
 
-    /// Subscriptions to these kinds in the namespaces that are watched.
-    pub(super) fn subscriptions(&self, kinds: &[(Kind, Need)]) -> Vec<Subscription> {
+    /// The namespaces that are watched, with one scope for each watch.
+    pub fn scopes(&self) -> Vec<Scope> {
         let ignored = &self.ignored_namespaces;
+        if self.namespaces.is_empty() {
+            return vec![Scope::AllExcept(ignored.clone())];
+        }
         let mut namespaces: Vec<_> = self.namespaces.iter().filter(|name| !ignored.contains(name)).collect();
         namespaces.sort();
         namespaces.dedup();
+        namespaces.into_iter().cloned().map(Scope::Namespace).collect()
+    }
+
+    /// Subscriptions to these kinds in the namespaces that are watched.
+    pub(super) fn subscriptions(&self, kinds: &[(Kind, Need)]) -> Vec<Subscription> {
         let mut all = Vec::new();
         for &(kind, need) in kinds {
-            let mut add = |scope| all.push(Subscription { kind, need, scope });
-            if !kind.is_namespaced() {
-                add(Scope::AllExcept(Vec::new()));
-            } else if self.namespaces.is_empty() {
-                add(Scope::AllExcept(ignored.clone()));
-            } else {
-                for &name in &namespaces {
-                    add(Scope::Namespace(name.clone()));
-                }
-            }
+            let scopes = if kind.is_namespaced() { self.scopes() } else { vec![Scope::AllExcept(Vec::new())] };
+            all.extend(scopes.into_iter().map(|scope| Subscription { kind, need, scope }));
         }
         all
     }

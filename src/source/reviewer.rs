@@ -8,13 +8,14 @@ use super::feed::{Feed, Seen};
 use super::options::Options;
 use crate::compile::Compiler;
 use crate::health::Health;
-use crate::model::{Diagnosis, Key, Kind, Object, Purpose};
+use crate::model::{Diagnosis, Id, Key, Kind, Object, Purpose};
 use crate::store::{Availability, Need, Store};
 use crate::wake::Registry;
 
 pub struct Reviewer {
     feed: Feed,
     compiler: Compiler,
+    changed: Vec<Id>,
     /// The claims on hosts, or the ConfigMap that records them, may have changed since they were last compared.
     pub claims_changed: bool,
 }
@@ -29,7 +30,7 @@ impl Reviewer {
         let subscriptions = options.for_routes(&more);
         let compiler = Compiler::new(Arc::new(Registry::new(false)), options.hosts.shared.clone(), true);
         let feed = Feed::start(options, Purpose::Reviewing, subscriptions, &Health::default())?;
-        Ok(Self { feed, compiler, claims_changed: false })
+        Ok(Self { feed, compiler, changed: Vec::new(), claims_changed: false })
     }
 
     /// Shows `tap` every version of the routes, policies and ScaledObjects, and returns
@@ -42,7 +43,13 @@ impl Reviewer {
         self.claims_changed |= applied.claims_changed
             || changes.availability
             || changes.objects.iter().any(|(kind, _)| *kind == Kind::HostClaims);
+        self.changed = changes.objects.into_iter().collect();
         applied.touched.into_iter().collect()
+    }
+
+    /// The objects that had changed when [`Self::next`] last returned.
+    pub fn changed(&self) -> impl Iterator<Item = &Id> {
+        self.changed.iter()
     }
 
     /// The data that the ConfigMap of claims should have, if it has other data.

@@ -3,8 +3,10 @@
 mod client;
 mod request;
 mod secrets;
+mod typed;
 mod watcher;
 
 pub use client::{Error, connect};
 pub use secrets::{SecretRequests, fetch_secrets};
+pub use typed::{Change, follow};
 pub use watcher::Watch;

@@ -70,6 +70,7 @@ async fn wrong_values_are_refused_by_name() {
     for (values, named) in [
         ("image.repository=", "image.repository"),
         ("interceptor.replica=3", "replica"),
+        ("services.portRange.first=30000", "portRange"),
         ("watchNamespaces={Shop}", "watchNamespaces"),
         ("interceptor.liveSettings.requestTimeout=soon", "requestTimeout"),
         ("interceptor.autoscaling.minReplicas=0", "minReplicas"),
@@ -87,6 +88,7 @@ async fn ingresses_and_secrets_are_granted_only_on_request() {
     let plain = render(&helm, &format!("{EXTRAS},interceptor.tls.secretName=certificate")).await;
     assert_eq!(granted(&plain).into_iter().find(is_sensitive), None);
     assert_eq!(of_kind(&plain, "IngressClass").count(), 0);
+    assert_eq!(of_kind(&plain, "Job").count(), 0, "applying the uninstall hook would give every Service back");
 
     let with_ingress = render(&helm, "ingress.enabled=true").await;
     assert!(granted(&with_ingress).contains(&"secrets"));
@@ -102,6 +104,7 @@ async fn a_namespaced_release_needs_nothing_cluster_wide() {
         .map(|it| [&it["kind"], &it["metadata"]["namespace"], &it["metadata"]["name"]].map(text))
         .collect();
     names.sort_unstable();
+    assert!(names.iter().all(|[_, namespace, _]| !namespace.is_empty()), "{names:?}");
     assert!(names.windows(2).all(|pair| pair[0] != pair[1]), "{names:?}");
 }
 

@@ -38,7 +38,7 @@ fn each_form_of_the_chart_installs_and_its_roles_work_under_its_rbac() {
         cluster_wide(cluster, &tools).await;
         namespaced_with_ingress(cluster, &tools).await;
 
-        cluster.run(&tools.helm, &["uninstall", "wakegate", "-n", NAMESPACE]).await.success();
+        cluster.run(&tools.helm, &["uninstall", "wakegate", "-n", NAMESPACE, "--no-hooks"]).await.success();
         assert!(cluster.list("apps/v1", "Deployment").await.is_empty());
         assert!(cluster.get(&http_scaled_object("shop")).await.is_some(), "routes outlive the release");
 

@@ -11,7 +11,7 @@ pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOS
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 /// Every group costs a watch cache at start-up, so those that no test needs are off.
-const UNUSED_GROUPS: &str = "--runtime-config=batch/v1=false,certificates.k8s.io/v1=false,\
+const UNUSED_GROUPS: &str = "--runtime-config=certificates.k8s.io/v1=false,\
     node.k8s.io/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false";
 
 pub fn write_credentials(folder: &Path, authority: &Authority) {

@@ -15,6 +15,7 @@ pub struct Release {
     pub interceptor: Wakegate,
     pub scaler: Wakegate,
     pub operator: Wakegate,
+    objects: Vec<Value>,
 }
 
 impl Release {
@@ -39,7 +40,16 @@ impl Release {
         cluster.apply([endpoint_slice("wakegate-interceptor-admin", &[admin]).in_namespace(NAMESPACE)]).await;
         let probes = scaler.listener("metrics").await;
         eventually("a ready scaler", async || fetch(probes, "/readyz").await.status == 200).await;
-        Self { interceptor, scaler, operator }
+        Self { interceptor, scaler, operator, objects }
+    }
+
+    /// Starts one more replica of the interceptor. No EndpointSlice lists it yet.
+    pub async fn another_interceptor(&self, cluster: &Cluster) -> Wakegate {
+        as_rendered(cluster, &self.objects, "interceptor", Wakegate::interceptor()).await.start().await
+    }
+
+    pub async fn another_operator(&self, cluster: &Cluster) -> Wakegate {
+        as_rendered(cluster, &self.objects, "operator", Wakegate::operator()).await.start().await
     }
 }
 
@@ -48,13 +58,15 @@ async fn as_rendered(cluster: &Cluster, objects: &[Value], role: &str, mut launc
     let name = format!("wakegate-{role}");
     let deployment = objects.iter().find(|it| it["kind"] == "Deployment" && it["metadata"]["name"] == *name).unwrap();
     let pod = &deployment["spec"]["template"]["spec"];
+    let address = pod_address().ip().to_string();
     for variable in pod["containers"][0]["env"].as_array().unwrap() {
-        if let Some(value) = variable["value"].as_str() {
+        let is_address = variable["valueFrom"]["fieldRef"]["fieldPath"] == "status.podIPs";
+        if let Some(value) = variable["value"].as_str().or(is_address.then_some(&address)) {
             launch = launch.env(variable["name"].as_str().unwrap(), value);
         }
     }
     launch
         .env("KUBECONFIG", cluster.kubeconfig_for(NAMESPACE, pod["serviceAccountName"].as_str().unwrap()).await)
-        .env("WAKEGATE_BIND_ADDRESS", pod_address().ip().to_string())
+        .env("WAKEGATE_BIND_ADDRESS", address)
         .env("WAKEGATE_PUBLIC_STATUS_PAGE", "true")
 }

@@ -1,7 +1,7 @@
 {{/*
 A role's ServiceAccount, Deployment and disruption budget. The template "wakegate.ROLE.pod" gives
-what is particular to the role: args, env (a map), ports, probes, certSecret (mounted at /certs)
-and gracePeriod.
+what is particular to the role: args, env (a map to a value or to a `valueFrom`), ports, probes,
+certSecret (mounted at /certs) and gracePeriod.
 */}}
 {{- define "wakegate.workload" -}}
 {{- $all := .root.Values -}}
@@ -67,7 +67,11 @@ spec:
           env:
             {{- range $name, $value := $env }}
             - name: {{ $name }}
+              {{- if kindIs "map" $value }}
+              valueFrom: {{ toJson $value }}
+              {{- else }}
               value: {{ $value | quote }}
+              {{- end }}
             {{- end }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}

@@ -15,6 +15,10 @@ spec:
         {{- if include "wakegate.tls" . }}
         - port: 8443
         {{- end }}
+        {{- if .Values.services.enabled }}
+        - port: {{ .Values.services.portRange.first }}
+          endPort: {{ .Values.services.portRange.last }}
+        {{- end }}
     - ports:
         - port: 2223
       {{- with .Values.networkPolicy.metricsFrom }}
@@ -27,6 +31,11 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "wakegate.selector" (dict "root" . "role" "scaler") | nindent 14 }}
+        {{- if .Values.services.enabled }}
+        - podSelector:
+            matchLabels:
+              {{- include "wakegate.selector" (dict "root" . "role" "operator") | nindent 14 }}
+        {{- end }}
         {{- with .Values.networkPolicy.adminFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -12,6 +12,12 @@ watched:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- if .Values.services.enabled }}
+  # A replica joins and leaves the slices of adopted Services. admissionpolicy.yaml confines it to those.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.interceptor.readPods }}
   - apiGroups: [""]
     resources: [pods]
@@ -46,5 +52,11 @@ own:
     resources: [configmaps]
     resourceNames: [{{ include "wakegate.fullname" . }}-settings, {{ include "wakegate.fullname" . }}-host-claims]
     verbs: [list, watch]
+  {{- if .Values.services.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "wakegate.fullname" . }}-service-ports]
+    verbs: [list, watch]
+  {{- end }}
 {{- end -}}
 {{ include "wakegate.rbac" (dict "root" . "role" "interceptor") }}

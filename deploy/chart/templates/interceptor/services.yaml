@@ -25,3 +25,18 @@ spec:
   ports:
     - { name: {{ $name }}, port: {{ $port }}, targetPort: {{ $name }} }
 {{- end }}
+{{- if .Values.services.enabled }}
+---
+# From this Service the operator learns each replica's address in every family that the cluster has.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "wakegate.metadata" (merge (dict "name" "interceptor-replicas") $role) | nindent 2 }}
+spec:
+  clusterIP: None
+  ipFamilyPolicy: PreferDualStack
+  selector:
+    {{- include "wakegate.selector" $role | nindent 4 }}
+  ports:
+    - { name: admin, port: 9090, targetPort: admin }
+{{- end }}

@@ -11,6 +11,11 @@ env:
   WAKEGATE_NAMESPACE: {{ .Release.Namespace | quote }}
   WAKEGATE_SETTINGS_CONFIG_MAP: {{ include "wakegate.fullname" . }}-settings
   WAKEGATE_HOST_CLAIMS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-host-claims
+  {{- if .Values.services.enabled }}
+  WAKEGATE_SERVICE_PORTS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-service-ports
+  WAKEGATE_POD_IPS:
+    fieldRef: { fieldPath: status.podIPs }
+  {{- end }}
   {{- with .Values.sharedHosts }}
   WAKEGATE_SHARED_HOSTS: {{ join "," . | quote }}
   {{- end }}

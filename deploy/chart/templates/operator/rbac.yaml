@@ -56,7 +56,34 @@ watched:
     resources: [secrets]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if .Values.services.enabled }}
+  # The operator writes only private Services. Patching is for the give-back job, which takes the line out.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  {{- end }}
 own:
+  {{- if .Values.services.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "wakegate.fullname" . }}-service-ports]
+    verbs: [list, watch, update]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ include "wakegate.fullname" . }}-host-claims]

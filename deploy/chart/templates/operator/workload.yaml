@@ -18,6 +18,14 @@ env:
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ $name }}-scaler
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: "9090"
   WAKEGATE_HOST_CLAIMS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-host-claims
+  {{- if .Values.services.enabled }}
+  {{- $range := .Values.services.portRange }}
+  {{- if gt (int $range.first) (int $range.last) }}{{ fail "services.portRange.first is above services.portRange.last" }}{{ end }}
+  WAKEGATE_SERVICE_PORTS: {{ .Release.Namespace }}/{{ $name }}-service-ports
+  WAKEGATE_INTERCEPTOR_SERVICE: {{ .Release.Namespace }}/{{ $name }}-interceptor-replicas
+  WAKEGATE_SERVICE_PORT_RANGE: {{ $range.first }}-{{ $range.last }}
+  WAKEGATE_SERVICE_PORTS_PER_NAMESPACE: {{ .Values.services.portsPerNamespace | quote }}
+  {{- end }}
   {{- with .Values.sharedHosts }}
   WAKEGATE_SHARED_HOSTS: {{ join "," . | quote }}
   {{- end }}

@@ -1,0 +1,23 @@
+//! Services that ask for wakegate: their private Service, their interceptor ports, their EndpointSlices and their
+//! conditions.
+//!
+//! This part of the operator decides from its watches, because a read would lengthen the gap at the edit. Each write
+//! names the version that it replaces, so a lagging watch costs a retry but no wrong write.
+
+mod controller;
+mod give_back;
+mod guard;
+mod job;
+mod options;
+mod path;
+mod ports;
+mod private;
+mod replicas;
+mod report;
+mod service;
+mod slice;
+mod slices;
+
+pub use controller::Controller;
+pub use give_back::give_back_all;
+pub use options::ServiceOptions;
