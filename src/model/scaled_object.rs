@@ -36,6 +36,8 @@ pub struct ScaledObject {
 #[derive(Clone, Copy, Hash)]
 pub struct Generated {
     pub replicas_at_takeover: u32,
+    /// What the workload is left with once the ScaledObject has gone.
+    pub parting_replicas: u32,
     /// It is kept so that anyone's edit of the spec shows as a change.
     generation: u32,
 }
@@ -112,16 +114,18 @@ impl ScaledObject {
             // KEDA scales to zero whatever its triggers for CPU and memory say.
             has_other_activity: triggers()
                 .any(|trigger| subject(trigger).is_none() && trigger["type"] != "cpu" && trigger["type"] != "memory"),
-            generated: generated(metadata),
+            generated: generated(metadata, count("maxReplicaCount")),
         }
     }
 }
 
 /// A copy that a user has made has no owner.
-fn generated(metadata: &Value) -> Option<Generated> {
+fn generated(metadata: &Value, most: Option<u32>) -> Option<Generated> {
     metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["kind"] == "Service")?;
+    let replicas_at_takeover = metadata["annotations"][REPLICAS_AT_TAKEOVER].as_str()?.parse().unwrap_or(1);
     Some(Generated {
-        replicas_at_takeover: metadata["annotations"][REPLICAS_AT_TAKEOVER].as_str()?.parse().unwrap_or(1),
+        replicas_at_takeover,
+        parting_replicas: replicas_at_takeover.min(most.unwrap_or(u32::MAX)).max(1),
         generation: metadata["generation"].as_u64().and_then(|it| it.try_into().ok()).unwrap_or_default(),
     })
 }

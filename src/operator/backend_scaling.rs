@@ -142,6 +142,6 @@ impl Job {
     }
 
     fn fingerprint(&self) -> u64 {
-        fingerprint(&(&self.around.services, self.around.naming().collect::<Vec<_>>()))
+        fingerprint(&self.around)
     }
 }

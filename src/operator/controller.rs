@@ -12,10 +12,11 @@ use super::client::Client;
 use super::events::Recorder;
 use super::known::{Arrival, Case, Known};
 use super::options::Options;
+use super::orphans::Orphans;
 use super::route::Context;
 use super::status::Schema;
 use super::{addresses, adoption, claims, metrics, outcome};
-use crate::model::Id;
+use crate::model::{Id, Kind};
 use crate::source::{self, Reviewer, Seen};
 
 /// Each job makes one call at a time, so this bounds the load on the API server.
@@ -44,6 +45,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
     let mut arrivals = HashMap::new();
     let mut jobs = FuturesUnordered::new();
     let (mut backends, mut backend_jobs) = (Backends::new(), FuturesUnordered::new());
+    let (mut orphans, mut orphan_jobs) = (Orphans::default(), FuturesUnordered::new());
     let (mut recording, mut record_failed) = (FuturesUnordered::new(), false);
     loop {
         if recording.is_empty()
@@ -62,6 +64,11 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         {
             backend_jobs.push(Box::pin(job.run(&context)));
         }
+        while orphan_jobs.len() < JOBS
+            && let Some(job) = orphans.next_job(reviewer.store(), &context.client)
+        {
+            orphan_jobs.push(Box::pin(job));
+        }
         if let Some(services) = &mut services {
             services.dispatch(&reviewer);
         }
@@ -78,6 +85,9 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
         tokio::select! {
             changed = reviewer.next(tap) => {
                 for (id, arrival) in std::mem::take(&mut arrivals) {
+                    if id.0 == Kind::ScaledObject {
+                        orphans.notice(reviewer.store(), &id.1);
+                    }
                     known.admit(id, arrival);
                 }
                 backends.notice(reviewer.store(), &changed);
@@ -91,6 +101,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 known.queue.finish(id, succeeded);
             }
             Some((job, result)) = backend_jobs.next() => backends.finish(&job, result),
+            Some(()) = orphan_jobs.next() => {}
             is_due = backends.tick() => if is_due {
                 backends.sweep(reviewer.store());
             },

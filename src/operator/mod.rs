@@ -19,6 +19,7 @@ mod known;
 mod managed_fields;
 mod metrics;
 mod options;
+mod orphans;
 mod outcome;
 mod queue;
 mod route;

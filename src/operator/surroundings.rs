@@ -25,7 +25,7 @@ pub struct Surroundings {
     pub key: Key,
     /// The Service itself, and the others that might select the same pods, in order of name.
     pub services: Vec<Neighbour>,
-    /// Those of the namespace, in order of name.
+    /// The users' in the namespace, and ours for these Services, in order of name.
     pub scaled_objects: Vec<(Key, Arc<ScaledObject>)>,
     pub has_keda: bool,
     /// A kind that the decision depends on, and that the operator may not read.
@@ -53,7 +53,11 @@ impl Surroundings {
             Object::ScaledObject(scaled_object) => Some((key.clone(), Arc::clone(scaled_object))),
             _ => None,
         });
-        let mut scaled_objects: Vec<_> = all.collect();
+        // Leaving out ours for other apps spares this Service a job whenever one of them changes.
+        let subjects: Vec<_> = services.iter().map(|it| &it.key).chain([key]).map(subject).collect();
+        let is_relevant =
+            |it: &ScaledObject| it.generated.is_none() || it.subjects.iter().any(|it| subjects.contains(it));
+        let mut scaled_objects: Vec<_> = all.filter(|(_, it)| is_relevant(it)).collect();
         scaled_objects.sort_by(|one, other| one.0.cmp(&other.0));
         let is_hidden = |kind: &Kind| store.availability(*kind, namespace) == Some(Availability::Forbidden);
         Self {

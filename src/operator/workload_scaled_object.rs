@@ -127,17 +127,12 @@ fn desired(key: &Key, workload: &Workload, before: u32, members: &[Member], scal
 /// Deletes a ScaledObject of ours, and leaves its workload with the pods that it had before.
 pub async fn withdraw(client: &Client, key: &Key) -> Result<(), Error> {
     let Some(live) = client.get(Kind::ScaledObject, key).await? else { return Ok(()) };
-    let ScaledObject { generated: Some(generated), workload, pause, .. } = ScaledObject::of(key, &live) else {
+    let ours = ScaledObject::of(key, &live);
+    if ours.generated.is_none() {
         return Ok(());
-    };
-    let most = live["spec"]["maxReplicaCount"].as_u64().and_then(|most| u32::try_from(most).ok());
-    let replicas = generated.replicas_at_takeover.min(most.unwrap_or(u32::MAX)).max(1);
-    let raise = async || match pause {
-        Some(_) => Ok(()),
-        None => workloads::raise(client, key.namespace(), &workload, replicas).await,
-    };
+    }
     // This comes first, because nothing is left to remind a later job once the ScaledObject has gone.
-    raise().await?;
+    restore(client, key, &ours).await?;
     if live["metadata"]["deletionTimestamp"].is_null() {
         delete(client, key).await?;
     }
@@ -149,7 +144,15 @@ pub async fn withdraw(client: &Client, key: &Key) -> Result<(), Error> {
         Ok::<_, Error>(())
     };
     tokio::time::timeout(FINALIZER_WAIT, gone).await.unwrap_or(Ok(()))?;
-    raise().await
+    restore(client, key, &ours).await
+}
+
+/// Raises the workload of a ScaledObject of ours to the pods that it had before, unless the user has paused it.
+pub async fn restore(client: &Client, key: &Key, ours: &ScaledObject) -> Result<(), Error> {
+    match ours.generated.filter(|_| ours.pause.is_none()) {
+        Some(it) => workloads::raise(client, key.namespace(), &ours.workload, it.parting_replicas).await,
+        None => Ok(()),
+    }
 }
 
 /// Deletes a ScaledObject if it is ours, and leaves its workload as it is.

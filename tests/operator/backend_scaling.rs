@@ -21,7 +21,7 @@ fn scale_on_an_ingress_writes_the_scaled_object_of_its_backend_until_it_is_taken
         let policy =
             route_policy("shop").spec(json!({"targetRefs": [{"kind": "Ingress", "name": "shop"}], "scale": scale}));
         cluster.apply([app.clone(), selecting_service("shop"), ingress("shop"), policy.clone()]).await;
-        let _running = operator(cluster).env("WAKEGATE_INGRESS_CLASS", "wakegate").start().await;
+        let running = operator(cluster).env("WAKEGATE_INGRESS_CLASS", "wakegate").start().await;
 
         let ours = scaled_object("shop-wakegate");
         let written = until(cluster, &ours, "the ScaledObject", |_| true).await;
@@ -43,12 +43,22 @@ fn scale_on_an_ingress_writes_the_scaled_object_of_its_backend_until_it_is_taken
         cluster.patch(&ours, &edit).await;
         until(cluster, &ours, "the edit to be undone", |it| it["spec"] == wanted).await;
 
-        cluster.apply([policy.spec(json!({"scale": null, "retry": {}}))]).await;
+        cluster.apply([policy.clone().spec(json!({"scale": null, "retry": {}}))]).await;
         until(cluster, &ours, "the deletion", |it| it["metadata"]["deletionTimestamp"].is_string()).await;
         assert_eq!(cluster.get(&app).await.unwrap()["spec"]["replicas"], 12);
         // KEDA's last poll comes before its finalizer.
         cluster.patch(&app, &json!({"spec": {"replicas": 0}})).await;
         cluster.patch(&ours, &json!({"metadata": {"finalizers": null}})).await;
         until(cluster, &app, "the app to be raised again", |it| it["spec"]["replicas"] == 12).await;
+
+        // When a Service is deleted, it is the garbage collector that deletes its ScaledObject.
+        cluster.apply([policy]).await;
+        until(cluster, &ours, "the next ScaledObject", |_| true).await;
+        cluster.delete(&selecting_service("shop")).await;
+        until_event(cluster, &ingress("shop"), "Warning", "ServiceNotFound").await;
+        until_idle(&running).await;
+        cluster.patch(&app, &json!({"spec": {"replicas": 0}})).await;
+        cluster.delete(&ours).await;
+        until(cluster, &app, "the app to be raised with no Service", |it| it["spec"]["replicas"] == 12).await;
     });
 }

@@ -13,4 +13,5 @@ mod programs;
 mod refusals;
 mod rig;
 mod rollout;
+mod scaling;
 mod takeover;
