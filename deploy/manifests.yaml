@@ -456,10 +456,22 @@ rules:
   - apiGroups:
     - apps
     resources:
+    - deployments
+    verbs:
+    - get
+  - apiGroups:
+    - apps
+    resources:
     - statefulsets/scale
     verbs:
     - get
     - update
+  - apiGroups:
+    - apps
+    resources:
+    - statefulsets
+    verbs:
+    - get
   - apiGroups:
     - argoproj.io
     resources:
@@ -467,6 +479,12 @@ rules:
     verbs:
     - get
     - update
+  - apiGroups:
+    - argoproj.io
+    resources:
+    - rollouts
+    verbs:
+    - get
   - apiGroups:
     - ""
     resources:
@@ -802,6 +820,27 @@ spec:
     - { name: grpc, port: 9090, targetPort: grpc }
     - { name: metrics, port: 2223, targetPort: metrics }
 ---
+# An interceptor shows its status to the addresses that this name has, so that a scaler can show the whole fleet.
+apiVersion: v1
+kind: Service
+metadata:
+  name: wakegate-scaler-pods
+  namespace: "wakegate"
+  labels:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: scaler
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: wakegate
+    app.kubernetes.io/instance: "wakegate"
+    app.kubernetes.io/component: scaler
+  ports:
+    - { name: grpc, port: 9090, targetPort: grpc }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -865,6 +904,8 @@ spec:
               value: "wakegate/wakegate-service-ports"
             - name: WAKEGATE_SETTINGS_CONFIG_MAP
               value: "wakegate-settings"
+            - name: WAKEGATE_STATUS_READERS
+              value: "wakegate-scaler-pods.wakegate.svc"
           ports:
             - containerPort: 8080
               name: proxy

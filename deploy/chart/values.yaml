@@ -109,9 +109,12 @@ interceptor:
 scaler:
   replicas: 2
   # Lets the scaler raise a wanted workload from zero when KEDA has not done so within 200 ms.
+  # `wakegate wake` and the figures for savings need this too.
   raiseFromZero: true
   # Lets the scaler mark pods that have long requests, so that idle ones are removed first. It needs Kubernetes 1.30.
   deletionCost: true
+  # Lets the scaler read a sleeping workload's resource requests, to work out what its sleep saves.
+  readWorkloads: true
   resources:
     requests: { cpu: 20m, memory: 32Mi }
     limits: { cpu: 500m, memory: 64Mi }

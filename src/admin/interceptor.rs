@@ -7,10 +7,12 @@ use arc_swap::ArcSwap;
 use http::{HeaderValue, StatusCode, Uri};
 use tokio::sync::watch;
 
+use super::access::Access;
 use super::ports::Listening;
 use super::probes::Probes;
 use super::reply::{self, Reply};
-use super::status::Status;
+use super::server::Peer;
+use super::status::{Status, parameters};
 use super::stream::Feed;
 use super::{busy, metrics, queue, wire};
 use crate::routing::Table;
@@ -24,12 +26,11 @@ pub struct Admin {
     pub feed: Feed,
     pub status: Status,
     pub listening: watch::Receiver<Listening>,
-    /// The status page answers anyone, and not only on loopback.
-    pub is_status_public: bool,
+    pub access: Access,
 }
 
 impl Admin {
-    pub async fn answer(self: Arc<Self>, target: Uri, is_loopback: bool) -> Reply {
+    pub async fn answer(self: Arc<Self>, target: Uri, peer: Option<Peer>) -> Reply {
         let verbose = || parameters(&target).any(|(name, _)| name == "verbose");
         match target.path() {
             "/livez" => Probes::live(),
@@ -44,12 +45,11 @@ impl Admin {
                 json(&busy::pods(self.admission, &self.table.load(), Duration::from_millis(long.unwrap_or(0))))
             }
             "/metrics" => metrics::with_routes(&self.counts),
-            "/" | "/status" | "/status.json" if !is_loopback && !self.is_status_public => reply::text(
-                StatusCode::FORBIDDEN,
-                "the status page answers only on loopback: use kubectl port-forward, or set WAKEGATE_PUBLIC_STATUS_PAGE\n",
-            ),
-            "/" | "/status" => Status::page(),
-            "/status.json" => self.status.json(&self.probes, parameters(&target).collect()).await,
+            "/" | "/status" => self.access.refusal(peer).await.unwrap_or_else(Status::page),
+            "/status.json" => match self.access.refusal(peer).await {
+                Some(refusal) => refusal,
+                None => self.status.json(&self.probes, &target).await,
+            },
             _ => reply::not_found(),
         }
     }
@@ -64,12 +64,4 @@ fn starting() -> Reply {
     let mut reply = reply::text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first routing table\n");
     reply.headers_mut().insert(wire::STARTING_HEADER, HeaderValue::from_static("true"));
     reply
-}
-
-/// The query's names and values, decoded as a form's are.
-fn parameters(target: &Uri) -> impl Iterator<Item = (&str, String)> {
-    target.query().unwrap_or_default().split('&').map(|pair| {
-        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        (name, percent_encoding::percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned())
-    })
 }

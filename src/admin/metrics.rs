@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use super::reply::{self, Reply};
-use crate::telemetry::metrics::{Text, write_process_wide};
+use crate::telemetry::metrics::{Source, Text, write_process_wide};
 use crate::wake::Registry;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -24,7 +24,12 @@ pub fn process_wide() -> Reply {
 
 /// The metrics that every role has, and each route's.
 pub fn with_routes(counts: &Registry) -> Reply {
-    let chunks = std::iter::once(process_wide_text()).chain(Text::chunks(counts.exposition()));
+    with(counts.exposition())
+}
+
+/// The metrics that every role has, and those of `more`.
+pub fn with(more: impl Source + Send + 'static) -> Reply {
+    let chunks = std::iter::once(process_wide_text()).chain(Text::chunks(more));
     reply::chunks(CONTENT_TYPE, with_rests(chunks.map(Bytes::from)))
 }
 

@@ -1,5 +1,6 @@
 //! Probes, counts, metrics and the status page.
 
+pub mod access;
 pub mod busy;
 pub mod interceptor;
 pub mod metrics;

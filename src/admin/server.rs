@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -29,10 +30,14 @@ const MAX_BUFFER_BYTES: usize = 32 << 10;
 /// The pause after a failed accept, such as one for want of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
-/// A request's extension that says that both ends of its connection are loopback addresses. A mesh's sidecar
-/// connects from loopback too, but to the pod's own address.
+/// A request's extension that says where it came from.
 #[derive(Clone, Copy)]
-pub struct Loopback;
+pub enum Peer {
+    /// Both ends of the connection are loopback addresses. A mesh's sidecar connects from loopback too, but to the
+    /// pod's own address.
+    Loopback,
+    Remote(IpAddr),
+}
 
 /// Answers on `listener` for as long as the current runtime runs.
 pub fn serve<H, F>(listener: std::net::TcpListener, handler: H) -> std::io::Result<()>
@@ -41,12 +46,15 @@ where
     F: Future<Output = Reply> + Send + 'static,
 {
     accept(listener, move |stream, guard| {
-        let ends = [stream.peer_addr(), stream.local_addr()];
-        let is_loopback = ends.iter().all(|end| end.as_ref().is_ok_and(|end| end.ip().to_canonical().is_loopback()));
+        let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
+        let peer = ends.map(|(peer, own)| match (peer.ip().to_canonical(), own.ip().to_canonical()) {
+            (peer, own) if peer.is_loopback() && own.is_loopback() => Peer::Loopback,
+            (peer, _) => Peer::Remote(peer),
+        });
         let handler = handler.clone();
         serve_connection(stream, move |mut request| {
-            if is_loopback {
-                request.extensions_mut().insert(Loopback);
+            if let Some(peer) = peer {
+                request.extensions_mut().insert(peer);
             }
             let guard = guard.clone();
             handler(request).map(move |reply| spare_stream(reply, &guard))

@@ -3,11 +3,7 @@
 //! Lines are made only when the connection has room, by comparing the counts with what this scaler
 //! was last told. So a slow scaler gets fewer lines, and nothing piles up for it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -108,7 +104,8 @@ struct Sent {
     kept: bool,
     kept_by: Option<Arc<str>>,
     cold: bool,
-    awake: bool,
+    /// `None` while the route is not awake.
+    pods: Option<u32>,
     stall: Option<Arc<Stall>>,
 }
 
@@ -125,8 +122,8 @@ struct Session {
     sent: HashMap<Arc<str>, Sent>,
     /// Routes that can change without a signal, each with the time at which it was last in use.
     watched: HashMap<Arc<str>, Moment>,
-    /// The routes that had a ready pod when the last full pass began.
-    awake: HashSet<Arc<str>>,
+    /// The routes that had a ready pod when the last full pass began, each with the number of them.
+    awake: HashMap<Arc<str>, u32>,
     /// What is left of the present pass.
     backlog: Vec<Arc<RouteCounts>>,
     in_full_pass: bool,
@@ -152,7 +149,7 @@ impl Session {
             opened_late: feed.closing.is_cancelled(),
             sent: HashMap::new(),
             watched: HashMap::new(),
-            awake: HashSet::new(),
+            awake: HashMap::new(),
             backlog: Vec::new(),
             in_full_pass: false,
             last_full_pass: Moment::LONG_AGO,
@@ -214,8 +211,14 @@ impl Session {
 
     fn begin_full_pass(&mut self) {
         let routes = self.table.load().routes();
-        let awake = routes.iter().filter(|route| route.target.as_ref().is_some_and(|target| target.is_ready()));
-        self.awake = awake.map(|route| route.counts.key().clone()).collect();
+        self.awake.clear();
+        for route in &routes {
+            if let Some(target) = route.target.as_ref().filter(|target| target.is_ready()) {
+                // The ports of one Service share a key, and may have different pods.
+                let pods = self.awake.entry(route.counts.key().clone()).or_default();
+                *pods = (*pods).max(target.endpoints().ready.try_into().unwrap_or(u32::MAX));
+            }
+        }
         self.backlog = self.registry.all();
         self.in_full_pass = true;
         self.last_full_pass = Moment::now();
@@ -268,7 +271,7 @@ impl Session {
             kept: seen.led,
             kept_by: counts.kept_by(),
             cold: seen.waking,
-            awake: self.awake.contains(key),
+            pods: self.awake.get(key).copied(),
             stall: seen.waking.then(|| counts.stall()).flatten(),
         };
         let sent = self.sent.get(key).cloned();
@@ -287,7 +290,8 @@ impl Session {
             kept: current.kept,
             kept_by: current.kept_by,
             cold: current.cold,
-            awake: current.awake,
+            awake: current.pods.is_some(),
+            pods: current.pods.unwrap_or_default(),
             stall: current
                 .stall
                 .map(|stall| wire::Stall { reason: stall.reason.to_string().into(), message: stall.message.clone() }),

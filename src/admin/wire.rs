@@ -74,6 +74,9 @@ pub struct Report {
     /// The route has a ready pod. This may be two seconds out of date.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awake: bool,
+    /// How many ready pods it has, as of the same time. A backend outside the cluster is awake with none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pods: u32,
     /// A wake has begun since this route's last line.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wake: bool,

@@ -14,6 +14,7 @@ use tokio::sync::{oneshot, watch};
 use super::service_ports::{Protocols, ServicePorts};
 use super::settings::{Data, Live, Settings};
 use super::{Result, Selection, Signals, bind, block_on, cgroup, control, raise_open_file_limit};
+use crate::admin::access::Access;
 use crate::admin::interceptor::Admin;
 use crate::admin::ports::Listening;
 use crate::admin::probes::Probes;
@@ -59,6 +60,7 @@ pub struct Ports {
     pub proxy_tls: Option<u16>,
     pub admin: u16,
     pub is_status_public: bool,
+    pub status_readers: Option<String>,
     pub metrics: Option<u16>,
 }
 
@@ -317,12 +319,12 @@ fn serve_admin(ports: &Ports, shared: &Shared, admission: &'static Admission) ->
         table: Arc::clone(&shared.table),
         feed: feed.clone(),
         status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
-        is_status_public: ports.is_status_public,
+        access: Access::new(ports.is_status_public, ports.status_readers.clone()),
         listening: shared.listening.subscribe(),
     });
     let listener = bind("admin", ports.address, ports.admin)?;
     server::serve(listener, move |request| {
-        Arc::clone(&admin).answer(request.uri().clone(), request.extensions().get::<server::Loopback>().is_some())
+        Arc::clone(&admin).answer(request.uri().clone(), request.extensions().get().copied())
     })?;
     Ok(feed)
 }

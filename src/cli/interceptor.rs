@@ -62,6 +62,9 @@ struct PortArgs {
     #[arg(long, env = "WAKEGATE_POD_IPS", value_name = "ADDRESSES", default_value = "", hide_default_value = true)]
     #[arg(value_parser = |text: &str| values::list(text, values::ip_address))]
     pod_ips: values::List<std::net::IpAddr>,
+    /// A host name whose addresses may read the status page too, such as the scalers' headless Service [default: none]
+    #[arg(long, env = "WAKEGATE_STATUS_READERS", value_name = "HOST")]
+    status_readers: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -191,6 +194,7 @@ pub fn run(args: Args) -> app::Result {
             proxy_tls: tls.port(serves_ingress),
             admin: ports.admin_port,
             is_status_public: ports.public_status_page,
+            status_readers: ports.status_readers.clone(),
             metrics: metrics.port(),
         },
         settings: Settings { verbosity: log.verbosity(), log_requests, timeouts: timeouts.defaults() },

@@ -5,13 +5,16 @@ mod crds;
 mod explain;
 mod give_back;
 mod interceptor;
+mod kubectl;
 mod operator;
 mod otel;
 mod scaler;
 mod shared;
+mod status;
 mod syntax;
 mod tls;
 mod values;
+mod wake;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -32,6 +35,8 @@ enum Command {
     Scaler(Box<scaler::Args>),
     Operator(Box<operator::Args>),
     GiveBack(give_back::Args),
+    Status(status::Args),
+    Wake(wake::Args),
     Check(check::Args),
     Explain(explain::Args),
     Crds(crds::Args),
@@ -48,6 +53,8 @@ impl Command {
             Self::Scaler(args) => scaler::run(*args)?,
             Self::Operator(args) => operator::run(*args)?,
             Self::GiveBack(args) => give_back::run(args)?,
+            Self::Status(args) => status::run(args)?,
+            Self::Wake(args) => wake::run(args)?,
             Self::Check(args) => return check::run(args),
             Self::Explain(args) => explain::run(args)?,
             Self::Crds(args) => crds::run(args)?,

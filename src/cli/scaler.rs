@@ -71,6 +71,10 @@ pub struct Args {
     #[arg(long, env = "WAKEGATE_SCALER_TLS_CLIENT_CA_PATH", value_name = "FILE")]
     scaler_tls_client_ca_path: Option<PathBuf>,
 
+    /// Show the status page to anyone who can reach the metrics port, and not only on loopback
+    #[arg(long, env = "WAKEGATE_PUBLIC_STATUS_PAGE")]
+    public_status_page: bool,
+
     #[command(flatten)]
     bind: BindArgs,
     #[command(flatten)]
@@ -118,6 +122,7 @@ pub fn run(args: Args) -> app::Result {
         port: args.scaler_port,
         tls,
         metrics_port: args.metrics.port(),
+        is_status_public: args.public_status_page,
         otel: args.otel.options("keda-http-external-scaler"),
         shutdown_delay: args.shutdown_delay,
     })

@@ -36,7 +36,7 @@ pub use object::{Object, Update};
 pub use policy::{Policy, Tls};
 pub use problem::{Class, Diagnosis, Problem};
 pub use route::{Route, RouteSpec};
-pub use scaled_object::{Pause, REPLICAS_AT_TAKEOVER, ScaledObject, Workload};
+pub use scaled_object::{AWAKE_UNTIL, Pause, REPLICAS_AT_TAKEOVER, ScaledObject, Workload};
 pub use scaling::{Scaling, ServiceScaling, WAKE_STALLED};
 pub use section::Section;
 pub use service::{Endpoint, Obstacle, Service, Slice};

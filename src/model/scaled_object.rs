@@ -12,6 +12,8 @@ const PASSING_REASONS: [&str; 2] = ["TriggerError", "PartialTriggerError"];
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
 /// `paused-scale-in` is not among them, because it does not stand against a wake.
 const PAUSE_SWITCHES: [&str; 2] = ["autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-scale-out"];
+/// The annotation with which `wakegate wake` asks for an app, until a time in RFC 3339.
+pub const AWAKE_UNTIL: &str = "wakegate.dev/awake-until";
 /// Marks the ScaledObjects that the operator writes for Services, and records how many pods the workload had before.
 pub const REPLICAS_AT_TAKEOVER: &str = "wakegate.dev/replicas-at-takeover";
 
@@ -24,6 +26,9 @@ pub struct ScaledObject {
     pub workload: Workload,
     /// What KEDA raises the workload to from zero. It is 0 if KEDA would not.
     pub first_replicas: u32,
+    /// KEDA never takes the workload to zero.
+    pub keeps_pods: bool,
+    pub awake_until: Option<jiff::Timestamp>,
     pub pause: Option<Pause>,
     /// The hosts of the scalers that those triggers call.
     pub scaler_hosts: Box<[Box<str>]>,
@@ -109,6 +114,8 @@ impl ScaledObject {
             failure,
             workload: Workload::new(&target("apiVersion", api_version), &target("kind", kind), &target("name", "")),
             first_replicas: count("minReplicaCount").unwrap_or_default().max(1).min(most.unwrap_or(100)),
+            keeps_pods: count("idleReplicaCount").or(count("minReplicaCount")).unwrap_or_default() > 0,
+            awake_until: metadata["annotations"][AWAKE_UNTIL].as_str().and_then(|time| time.trim().parse().ok()),
             pause: pause(&metadata["annotations"]),
             scaler_hosts: triggers().filter(|trigger| subject(trigger).is_some()).filter_map(scaler_host).collect(),
             // KEDA scales to zero whatever its triggers for CPU and memory say.

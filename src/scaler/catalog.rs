@@ -78,6 +78,10 @@ impl Catalog {
         Ok(Targets::from(*scaling))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.interceptor_routes.keys().chain(self.http_scaled_objects.keys()).map(|key| &**key)
+    }
+
     /// The kind of the route that is served under `key`.
     pub fn kind_of(&self, key: &str) -> Option<Kind> {
         let kinds =

@@ -5,7 +5,7 @@
 //! are behind one lock in `state`, which is never held across an await.
 //!
 //! In a cluster, the `raiser` also lifts a wanted workload from zero when KEDA is late, and the `reporter` writes the
-//! causes of stalled wakes to the routes.
+//! causes of stalled wakes to the routes. The `overview` only looks on: it serves the status page and each app's metrics.
 
 mod announcer;
 mod catalog;
@@ -16,9 +16,11 @@ mod fleet;
 mod keepers;
 mod link;
 mod metrics;
+mod overview;
 mod proto;
 mod raiser;
 mod reporter;
+mod requested;
 mod server;
 mod service;
 mod stalls;
@@ -29,6 +31,7 @@ mod tracker;
 mod trigger;
 mod wanted;
 
+pub use overview::Overview;
 pub use server::Server;
 pub use state::{Options, Scaler};
 pub use tasks::{act, run};

@@ -68,6 +68,7 @@ impl Service {
             Verdict::WhileAsleep => reading.is_partial = !state.tracker.is_asleep(&key),
             Verdict::Incomplete => reading.is_partial = true,
         }
+        reading.counts.active |= self.0.scaled_objects.awake_until(&key).is_some();
         reading.counts.active |= metrics.iter().any(|metric| reading.value(metric.measure) > 0.0);
         if !counts.listed
             && let Some(error) = trigger.unlisted()

@@ -21,6 +21,7 @@ use super::{
     wanted::Wanted,
 };
 use crate::model::Key;
+use crate::source::ScaledObjects;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -80,6 +81,7 @@ pub struct Scaler {
     pub(super) state: Mutex<State>,
     /// The admin addresses of all interceptors.
     pub(super) replicas: Mutex<Vec<std::net::SocketAddr>>,
+    pub(super) scaled_objects: ScaledObjects,
     pub(super) health: HealthReporter,
     /// Notified when the time of the announcer's next message changes.
     pub(super) rescheduled: Notify,
@@ -107,6 +109,7 @@ impl Scaler {
             }),
             options,
             replicas: Mutex::default(),
+            scaled_objects: ScaledObjects::default(),
             health: HealthReporter::new(),
             rescheduled: Notify::new(),
             fleet_changed: Notify::new(),

@@ -5,8 +5,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tonic_health::ServingStatus;
 
-use super::{Scaler, deletion_cost, fleet::Fleet, metrics::METRICS, raiser, reporter};
-use crate::source::{self, ScaledObjects, ScalerFeed};
+use super::{Scaler, deletion_cost, fleet::Fleet, metrics::METRICS, raiser, reporter, requested};
+use crate::source::{self, ScalerFeed};
 use crate::workload::Api;
 
 /// How often replicas are checked for having turned stale.
@@ -25,11 +25,12 @@ pub async fn run(scaler: &Arc<Scaler>, feed: ScalerFeed) -> Infallible {
 /// Does the scaler's writing to the cluster until it is dropped. With manifests, there is none to do.
 pub async fn act(scaler: &Scaler, source: source::Options) -> Result<Infallible, source::Error> {
     let Some(api) = source.origin.client().map(Api) else { return std::future::pending().await };
-    let (scaled_objects, namespaces) = (ScaledObjects::default(), source.namespaces.clone());
+    let namespaces = source.namespaces.clone();
     tokio::select! {
-        failed = scaled_objects.follow(source) => failed,
-        never = raiser::run(scaler, api.clone(), &scaled_objects) => Ok(never),
+        failed = scaler.scaled_objects.follow(source) => failed,
+        never = raiser::run(scaler, api.clone(), &scaler.scaled_objects) => Ok(never),
         never = deletion_cost::run(scaler, api.clone(), &namespaces) => Ok(never),
+        never = requested::run(scaler) => Ok(never),
         never = reporter::run(scaler, api) => Ok(never),
     }
 }

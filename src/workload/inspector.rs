@@ -52,6 +52,14 @@ impl Inspector {
         }
     }
 
+    /// A ScaledObject that has a trigger for one of `subjects`. The one named `guess` is tried first.
+    pub async fn scaled_object_for(&self, subjects: &[Key], guess: Key) -> Result<Option<(Key, ScaledObject)>, Error> {
+        Ok(match self.find(subjects, guess).await? {
+            Search::Found(key, scaled_object) => Some((key, scaled_object)),
+            Search::Missing { .. } => None,
+        })
+    }
+
     async fn find(&self, subjects: &[Key], guess: Key) -> Result<Search, Error> {
         let is_wanted = |found: &ScaledObject| found.subjects.iter().any(|subject| subjects.contains(subject));
         match self.api.scaled_object(&guess).await? {

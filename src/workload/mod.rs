@@ -7,6 +7,7 @@ mod diagnosis;
 mod inspector;
 mod pod;
 mod pods;
+mod requests;
 mod scale;
 
 pub use api::{Api, Error, path};
@@ -14,4 +15,5 @@ pub use diagnosis::{stall_of_all, stall_of_pod};
 pub use inspector::Inspector;
 pub use pod::{Container, Pod, ProbeAction};
 pub use pods::{Pods, follow_pods, list_pods};
+pub use requests::{Requests, requests_at_zero};
 pub use scale::Scale;

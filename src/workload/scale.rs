@@ -24,6 +24,11 @@ impl Scale {
         self.object["spec"]["replicas"].as_u64().unwrap_or_default()
     }
 
+    /// The label selector of the workload's pods.
+    pub fn selector(&self) -> Option<&str> {
+        self.object["status"]["selector"].as_str().filter(|selector| !selector.is_empty())
+    }
+
     pub fn existing(&self) -> u64 {
         self.object["status"]["replicas"].as_u64().unwrap_or_default()
     }
@@ -37,7 +42,7 @@ impl Scale {
     }
 }
 
-async fn plural(api: &Api, workload: &Workload) -> Result<String, Error> {
+pub(super) async fn plural(api: &Api, workload: &Workload) -> Result<String, Error> {
     match (workload.api_version(), workload.kind()) {
         ("apps/v1", "Deployment") => Ok("deployments".into()),
         ("apps/v1", "StatefulSet") => Ok("statefulsets".into()),

@@ -49,6 +49,8 @@ async fn it_follows_a_wake_and_request_text_stays_text() {
     let mut browser = Browser::launch().await;
     browser.open(&format!("http://{}/status", gate.admin())).await;
     browser.wait_for("document.querySelector('.route').innerText.includes('waking')").await;
+    let host = dns_lookup::get_hostname().unwrap();
+    browser.wait_for(&format!("version.innerText.endsWith('replica {host}') && day.hidden")).await;
     browser.eval("document.querySelector('.route').click()").await;
     let detail = browser.eval("document.querySelector('.detail').innerText").await;
     assert!(detail.as_str().unwrap().contains(MARKUP), "{detail}");

@@ -8,6 +8,7 @@ mod adopted;
 mod cluster;
 mod demo;
 mod fakes;
+mod fleet;
 mod keda;
 mod keeping;
 mod listener;

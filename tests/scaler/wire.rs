@@ -77,7 +77,7 @@ async fn the_interceptor_sends_a_snapshot_then_changes_heartbeats_and_a_goodbye(
     assert_eq!(json!(seen), json!(["default/cold", 1, 1, true, true]));
     manifests.apply([endpoint_slice("cold", &[pod.address()])]);
     assert_eq!(held.await.unwrap().status, 200);
-    let done = json!({"type": "route", "key": "default/cold", "total": 1, "awake": true});
+    let done = json!({"type": "route", "key": "default/cold", "total": 1, "awake": true, "pods": 1});
     while lines.next_news().await != done {}
 
     manifests.delete(&route("warm"));

@@ -6,6 +6,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod commands;
+mod port_forward;
 mod probes;
 mod raising;
 mod rig;

@@ -3,12 +3,14 @@
 mod list;
 mod page;
 mod policy;
+mod query;
 mod route;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use http::StatusCode;
+use http::{StatusCode, Uri};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
@@ -18,6 +20,7 @@ use crate::clock::Moment;
 use crate::health::Health;
 use crate::net::tls::Hosts;
 use crate::routing::{Route, Table};
+pub use query::{Query, parameters};
 use route::{RouteStatus, State};
 
 const MAX_PROBLEMS: usize = 100;
@@ -27,15 +30,6 @@ pub struct Status {
     hosts: Arc<ArcSwap<Hosts>>,
     /// One survey runs at a time, however many pages are open.
     turn: Arc<Mutex<()>>,
-}
-
-/// Which routes an answer lists.
-struct Query {
-    /// In lower case; all of them must be found.
-    words: Vec<String>,
-    state: Option<State>,
-    offset: usize,
-    limit: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -63,6 +57,8 @@ struct Problem {
 #[serde(rename_all = "camelCase")]
 struct Overview {
     version: &'static str,
+    /// The host's name, which in a cluster is the pod's.
+    replica: String,
     ready: bool,
     checks: Vec<Check>,
     problem_count: usize,
@@ -80,15 +76,19 @@ impl Status {
         page::reply()
     }
 
-    pub async fn json(&self, probes: &Probes, parameters: Vec<(&str, String)>) -> Reply {
-        let query = match Query::parse(parameters) {
+    pub async fn json(&self, probes: &Probes, target: &Uri) -> Reply {
+        let query = match Query::parse(target) {
             Ok(query) => query,
             Err(expected) => return reply::text(StatusCode::BAD_REQUEST, expected),
         };
+        if query.state.as_deref().is_some_and(|state| State::parse(state).is_none()) {
+            return reply::text(StatusCode::BAD_REQUEST, "state must be waking, awake, asleep or unusable\n");
+        }
         let turn = Arc::clone(&self.turn).lock_owned().await;
         let (table, source) = (self.table.load_full(), probes.source.clone());
         let mut overview = Overview {
             version: env!("CARGO_PKG_VERSION"),
+            replica: dns_lookup::get_hostname().unwrap_or_default(),
             ready: probes.is_ready(),
             checks: probes.checks(),
             ..Overview::default()
@@ -117,7 +117,9 @@ impl Overview {
     /// Adds up all routes, and returns those that `query` asks for, the most urgent first.
     fn survey(&mut self, table: &Table, query: &Query) -> Vec<Arc<Route>> {
         let (now, summary) = (Moment::now(), &mut self.summary);
-        let mut counted = std::collections::HashSet::new();
+        let mut counted = HashSet::new();
+        let wanted = query.state.as_deref().and_then(State::parse);
+        let mut keys: Option<HashSet<_>> = query.keys.as_ref().map(|keys| keys.iter().map(String::as_str).collect());
         let mut matched = Vec::new();
         for route in table.routes() {
             let counts = route.counts.snapshot(now);
@@ -135,7 +137,14 @@ impl Overview {
                 summary.in_flight += u64::from(counts.in_flight);
                 summary.requests_per_second += counts.rate;
             }
-            if query.state.is_none_or(|wanted| wanted == state) && query.finds(|| route::searchable(&route)) {
+            let is_listed = if let Some(keys) = &mut keys {
+                keys.remove(&**route.counts.key())
+            } else {
+                wanted.is_none_or(|wanted| wanted == state)
+                    && query.names(&route.id.namespace, &route.id.name)
+                    && query.finds(|| route::searchable(&route))
+            };
+            if is_listed {
                 matched.push((state, route));
             }
         }
@@ -153,32 +162,6 @@ impl Overview {
                     self.problems.push(Problem { object, reason: problem.reason, message: problem.message });
                 }
             }
-        }
-    }
-}
-
-impl Query {
-    fn parse(parameters: Vec<(&str, String)>) -> Result<Self, &'static str> {
-        let mut query = Self { words: Vec::new(), state: None, offset: 0, limit: usize::MAX };
-        for (name, value) in parameters.into_iter().filter(|(_, value)| !value.is_empty()) {
-            match name {
-                "q" => query.words = value.split_whitespace().take(8).map(str::to_lowercase).collect(),
-                "state" => {
-                    query.state =
-                        Some(State::parse(&value).ok_or("state must be waking, awake, asleep or unusable\n")?);
-                }
-                "offset" => query.offset = value.parse().map_err(|_| "offset must be a whole number\n")?,
-                "limit" => query.limit = value.parse().map_err(|_| "limit must be a whole number\n")?,
-                _ => {}
-            }
-        }
-        Ok(query)
-    }
-
-    fn finds(&self, text: impl FnOnce() -> String) -> bool {
-        self.words.is_empty() || {
-            let text = text().to_lowercase();
-            self.words.iter().all(|word| text.contains(word))
         }
     }
 }

@@ -3,26 +3,32 @@
 
 /**
  * @typedef {{secondsAgo: number, tookSeconds: number | null, underWay: boolean, method: string, path: string,
- *   userAgent: string, timeline: {phase: string, seconds: number}[],
+ *   userAgent: string, replica?: string, timeline: {phase: string, seconds: number}[],
  *   stall: {reason: string, message: string} | null}} Wake
  * @typedef {{address: string, userAgent: string, activeSeconds: number}} Client
  * @typedef {{hosts: string[], paths: string[], headers: string[]}} Rule
  * @typedef {{names: string[], notAfter: string | null}} Certificate
+ * @typedef {{asleepSeconds: number, awakeSeconds: number,
+ *   unreservedHours: {cpuCores: number, memoryBytes: number, gpus: number} | null}} Day
  * @typedef {{kind: string, namespace: string, name: string, key: string, state: string, service: string | null,
  *   fallback: string | null, placeholder: boolean, readyPods: number, pods: string[], held: number, inFlight: number,
- *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother: boolean,
+ *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother?: boolean,
  *   keptAwakeBy: string | null, wakes: Wake[],
  *   clients: Client[], rules: Rule[], port: string | null, certificates: Certificate[],
- *   policy: {name: string, sections: Record<string, string>} | null}} Route
+ *   day?: Day, halfHours?: number[][], sleepless?: boolean,
+ *   awakeUntil?: string | null, policy: {name: string, sections: Record<string, string>} | null}} Route
  * @typedef {{version: string, ready: boolean, summary: Record<string, number>, matched: number, routes: Route[],
  *   checks: {name: string, ok: boolean, state: string}[], problemCount: number,
- *   problems: {object: string, reason: string, message: string}[]}} Status
+ *   replica?: string, replicas?: string[], day?: Day, problems: {object: string, reason: string, message: string}[]}} Status
  * @typedef {Node | string} Child
  */
 
 const PAGE_SIZE = 50;
 const REFRESH_MS = 2000;
-const STATES = ["waking", "awake", "asleep", "unusable"];
+/** An interceptor's summary and the scaler's each have some of these. */
+const STATES = ["waking", "awake", "asleep", "unusable", "unknown", "sleepless"];
+/** @type {Record<string, string>} */
+const LABELS = { "": "routes", sleepless: "never sleep" };
 
 const address = new URLSearchParams(location.hash.slice(1));
 const view = { q: address.get("q") ?? "", state: address.get("state") ?? "", offset: 0 };
@@ -102,6 +108,37 @@ function plot(rates) {
   return svg;
 }
 
+/** @param {Day} day */
+function shareAsleep({ asleepSeconds, awakeSeconds }) {
+  const seen = asleepSeconds + awakeSeconds;
+  return seen ? `${Math.round((100 * asleepSeconds) / seen)}%` : "–";
+}
+
+/**
+ * Each figure with its unit.
+ * @param {Day} day
+ */
+function unreserved({ unreservedHours: hours }) {
+  if (!hours) return [];
+  const figures = Object.entries({ CPU: hours.cpuCores, GiB: hours.memoryBytes / 2 ** 30, ...(hours.gpus && { GPU: hours.gpus }) });
+  return figures.map(([unit, value]) => [number(value), `${unit} hours`]);
+}
+
+/**
+ * The last day, with a cell for each half hour that is filled as far as the app was awake.
+ * @param {number[][]} halfHours
+ * @param {Day} day
+ */
+function strip(halfHours, day) {
+  const cells = halfHours.map(([asleep, awake]) => {
+    const cell = el("span", asleep + awake ? "seen" : "");
+    cell.style.setProperty("--up", `${awake ? Math.max(15, (100 * awake) / (asleep + awake)) : 0}%`);
+    return cell;
+  });
+  const words = `asleep ${shareAsleep(day)} of ${duration(day.asleepSeconds + day.awakeSeconds)}`;
+  return el("td", "", el("div", "strip", ...cells), el("small", "", words));
+}
+
 /**
  * @param {string} title
  * @param {Child[][]} entries each a term and its description
@@ -115,7 +152,7 @@ function panel(title, entries, whenEmpty) {
 /** @param {Route} route */
 function settings(route) {
   /** @type {Child[][]} */
-  const entries = [["kind", route.kind]];
+  const entries = route.kind ? [["kind", route.kind]] : [];
   for (const { hosts, paths, headers } of route.rules) {
     entries.push(["rule", el("code", "", [hosts, paths, headers].map((part) => part.join(", ")).join(" "))]);
   }
@@ -139,18 +176,21 @@ function detail(route) {
   const agent = (userAgent) => el("small", "", userAgent || "no user agent");
   const wakes = route.wakes.map((wake) => [
     ago(wake), el("b", "", outcome(wake)), " · ", el("code", "", `${wake.method} ${wake.path}`), agent(wake.userAgent),
+    wake.replica ? el("small", "", `first seen by ${wake.replica}`) : "",
     timeline(wake), wake.stall ? el("div", "stall", wake.stall.message) : "",
   ]);
   const clients = route.clients.map((client) => [
-    `active ${number(client.activeSeconds)} s`, el("code", "", client.address), agent(client.userAgent),
+    `for ${duration(client.activeSeconds)}`, el("code", "", client.address), agent(client.userAgent),
   ]);
   if (route.keptAwakeBy) clients.unshift(["now", route.keptAwakeBy]);
   if (route.keptAwakeByAnother) clients.unshift(["now", "another route, through wakeWith"]);
+  if (route.awakeUntil) clients.unshift(["until", new Date(route.awakeUntil).toLocaleString()]);
+  const saved = route.day ? panel("Not reserved in the last day", unreserved(route.day), "Its workload has not been read at zero.") : "";
   const cell = el("td", "", el("div", "panels",
     panel("Last wakes", wakes, "No request has found it asleep."),
     panel("Kept awake by", clients, "No counted request yet."),
-    panel("Route", settings(route), "")));
-  cell.setAttribute("colspan", "8");
+    panel("Route", settings(route), "No interceptor has described it."), saved));
+  cell.setAttribute("colspan", route.day ? "9" : "8");
   return el("tr", "detail", cell);
 }
 
@@ -167,7 +207,8 @@ function rows(route) {
   const wake = route.wakes[0];
   const row = el("tr", "route",
     el("td", "", name, ...tags.filter(Boolean).map((tag) => el("span", "tag", tag)), el("small", "", route.port ?? places.join(", "))),
-    el("td", "", el("span", `pill ${route.state}`, route.state)),
+    el("td", "", el("span", `pill ${route.state}`, route.state), route.sleepless ? el("small", "why", `never sleeps: ${route.keptAwakeBy ?? "no pod is ready"}`) : ""),
+    route.halfHours && route.day ? strip(route.halfHours, route.day) : "",
     count(route.readyPods), count(route.held), count(route.inFlight),
     el("td", "plot", plot(route.recentRates)), count(route.requestsPerSecond),
     wake
@@ -189,15 +230,16 @@ function showHealth(text, tone) {
 }
 
 /** @param {Status} status */
-function renderSummary({ summary, checks, problems, problemCount, ready }) {
+function renderSummary({ summary, checks, problems, problemCount, ready, replicas, day }) {
   const failing = checks.filter((check) => !check.ok);
   if (!ready) showHealth("not ready", "unusable");
-  else if (failing.length) showHealth("serving the last known routes", "waking");
+  else if (failing.length) showHealth(replicas ? "incomplete" : "serving the last known routes", "waking");
   else showHealth("ready", "awake");
 
-  byId("filters").replaceChildren(...["", ...STATES].map((state) => {
+  const states = STATES.filter((state) => state in summary && (state !== "unknown" || summary.unknown));
+  byId("filters").replaceChildren(...["", ...states].map((state) => {
     const total = summary[state || "routes"];
-    const tile = el("button", `tile ${total ? state : ""}`, el("b", "", number(total)), el("small", "", state || "routes"));
+    const tile = el("button", `tile ${total ? state : ""}`, el("b", "", number(total)), el("small", "", LABELS[state] ?? state));
     tile.id = `show-${state || "all"}`;
     tile.ariaPressed = String(view.state === state);
     tile.onclick = () => show({ state, offset: 0 });
@@ -206,6 +248,8 @@ function renderSummary({ summary, checks, problems, problemCount, ready }) {
   const totals = Object.entries({ held: "held", inFlight: "in flight", requestsPerSecond: "requests a second" });
   byId("totals").replaceChildren(
     ...totals.map(([key, label]) => el("div", "tile", el("b", "", number(summary[key])), el("small", "", label))));
+  const saved = day ? [[shareAsleep(day), "of the last day asleep"], ...unreserved(day).map(([value, unit]) => [value, `${unit} not reserved`])] : [];
+  byId("savings").replaceChildren(...saved.map(([value, label]) => el("span", "", el("b", "", value), ` ${label}`)));
 
   const notices = [
     ...failing.map((check) => [check.name, check.state]),
@@ -217,9 +261,14 @@ function renderSummary({ summary, checks, problems, problemCount, ready }) {
 
 function render() {
   if (!latest) return;
-  const { routes, matched, summary, version } = latest;
+  const { routes, matched, summary, version, replica, replicas } = latest;
   const focused = document.activeElement?.id ?? "";
-  byId("version").textContent = version;
+  byId("version").textContent = `${version} · ${replicas ? `all interceptors (${replicas.length})` : `replica ${replica}`}`;
+  byId("day").hidden = !replicas;
+  byId("scope").textContent = replicas
+    ? `Counts are added up over ${replicas.join(", ") || "no interceptor"}. The day is what this scaler has seen since it started.`
+    : "Counts are this replica's own, since it started. The scaler's page shows all replicas together.";
+  search.placeholder = replicas ? "Filter by namespace or name" : "Filter by namespace, name or host";
   renderSummary(latest);
   byId("routes").replaceChildren(...routes.flatMap(rows));
   const last = view.offset + routes.length;

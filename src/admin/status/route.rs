@@ -88,6 +88,7 @@ struct RuleStatus {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct WakeStatus {
+    started_at: Option<jiff::Timestamp>,
     seconds_ago: f64,
     took_seconds: Option<f64>,
     under_way: bool,
@@ -110,7 +111,7 @@ struct StepStatus {
 struct ClientStatus {
     address: IpAddr,
     user_agent: Box<str>,
-    active_seconds: u32,
+    active_seconds: u64,
 }
 
 /// Only what any client sees in a handshake.
@@ -127,10 +128,10 @@ impl<'a> RouteStatus<'a> {
         let endpoints = route.target.as_ref().map(|backend| backend.endpoints()).unwrap_or_default();
         let cold_start = route.cold_start.as_deref();
         let rules: Vec<_> = route.rules.iter().take(MAX_LISTED).map(RuleStatus::new).collect();
-        let clients = route.counts.frequent_clients().into_iter().map(|client| ClientStatus {
+        let clients = route.counts.frequent_clients(now).into_iter().map(|client| ClientStatus {
             address: client.address,
             user_agent: client.user_agent,
-            active_seconds: client.seconds,
+            active_seconds: client.time.as_secs(),
         });
         Self {
             kind: route.id.kind.as_str(),
@@ -173,6 +174,7 @@ impl RuleStatus {
 impl WakeStatus {
     fn new(wake: &Wake, now: Moment) -> Self {
         Self {
+            started_at: jiff::Timestamp::now().checked_sub(Moment::now().since(wake.started)).ok(),
             seconds_ago: now.since(wake.started).as_secs_f64(),
             took_seconds: wake.took().map(|took| took.as_secs_f64()),
             under_way: wake.is_under_way(now),

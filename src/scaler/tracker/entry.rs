@@ -22,6 +22,7 @@ pub struct Entry {
     pub kept: bool,
     pub cold: bool,
     pub awake: bool,
+    pub pods: u32,
 }
 
 impl Entry {

@@ -5,6 +5,7 @@
 
 mod entry;
 mod replica;
+mod sighting;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -20,6 +21,7 @@ use crate::wake::{Window, WindowSpec};
 use entry::{ENTRY_TTL, Entry};
 use replica::{Freshness, Replica, STALE_LIMIT};
 pub use replica::{Presence, ReplicaId};
+pub use sighting::Sighting;
 pub use update::{Polled, Update};
 
 /// The key for all routes together. No route has it, as theirs hold a slash.
@@ -232,6 +234,7 @@ impl Tracker {
             kept: false,
             cold: false,
             awake: false,
+            pods: 0,
         };
         update.fill(&mut entry);
         if !self.routes.contains_key(key) {
@@ -404,6 +407,25 @@ impl Tracker {
     /// The fresh replicas on which the route is waiting for a first pod.
     pub fn waking_replicas(&self, key: &str) -> impl Iterator<Item = ReplicaId> {
         self.fresh_entries(key).filter(|entry| entry.cold).map(|entry| entry.replica)
+    }
+
+    /// A way to read many routes cheaply. There is none unless a fresh replica tells which routes have pods.
+    pub fn census(&self) -> Option<impl Fn(&str) -> Sighting> {
+        let can_tell = |replica: &Replica| replica.reports_awake && self.freshness(replica) == Freshness::Fresh;
+        let witnesses: Vec<_> = self.replicas.iter().filter(|(_, it)| can_tell(it)).map(|(id, _)| *id).collect();
+        let now = Instant::now();
+        (!witnesses.is_empty()).then_some(move |key: &str| {
+            let Some(route) = self.routes.get(key) else { return Sighting::default() };
+            let has_traffic = route.last_active.is_some_and(|at| now < at + ASSUMED_COOLDOWN);
+            let entries = route.entries.iter().filter(|entry| witnesses.contains(&entry.replica));
+            entries.fold(Sighting { has_traffic, ..Sighting::default() }, Sighting::with)
+        })
+    }
+
+    /// The keys of the Services that a replica lists.
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        let listed = self.routes.iter().filter(|(key, route)| !route.entries.is_empty() && wire::is_service_key(key));
+        listed.map(|(key, _)| &**key)
     }
 
     pub fn fleet_health(&self) -> FleetHealth {

@@ -105,6 +105,7 @@ impl<'a> Update<'a> {
                 entry.kept = report.kept;
                 entry.cold = report.cold;
                 entry.awake = report.awake;
+                entry.pods = report.pods;
             }
             Self::Poll(polled) => {
                 entry.in_flight = polled.concurrency;

@@ -9,7 +9,7 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use super::clients::Clients;
+use super::clients::{ClientId, Clients};
 use super::series::{Histogram, SeriesList};
 use super::{FrequentClient, HistogramSnapshot, RequestSeries, WakeOutcome, Window, WindowSpec};
 use crate::clock::Moment;
@@ -207,7 +207,7 @@ impl RouteCounts {
         client: impl FnOnce() -> (IpAddr, &'a [u8]),
     ) -> InFlight {
         self.in_flight.fetch_add(1, Relaxed);
-        let guard = InFlight(Arc::clone(self));
+        let mut guard = InFlight(Arc::clone(self), None);
         let mut traffic = self.traffic.lock();
         traffic.total += 1;
         traffic.window.record(now, 1);
@@ -220,7 +220,7 @@ impl RouteCounts {
             drop(traffic);
             let (address, user_agent) = client();
             let mut notes = self.history().notes.lock();
-            notes.clients.credit(now, address, user_agent);
+            guard.1 = Some(notes.clients.begin(now, address, user_agent));
             if now >= previous + QUIET {
                 self.common.signal(Arc::clone(self));
                 self.signal_followers(&notes);
@@ -332,8 +332,8 @@ impl RouteCounts {
         self.history.get().map_or(0, |history| history.rejections.load(Relaxed))
     }
 
-    pub fn frequent_clients(&self) -> Vec<FrequentClient> {
-        self.history.get().map(|history| history.notes.lock().clients.most_frequent_first()).unwrap_or_default()
+    pub fn frequent_clients(&self, now: Moment) -> Vec<FrequentClient> {
+        self.history.get().map(|history| history.notes.lock().clients.longest_first(now)).unwrap_or_default()
     }
 
     /// Requests per second in `slots` equal parts of the window, oldest first; empty while the window is.
@@ -351,9 +351,9 @@ impl RouteCounts {
     }
 }
 
-/// One request in flight.
+/// One request in flight, with its client if it is one of those whose time is measured.
 #[derive(Debug)]
-pub struct InFlight(Arc<RouteCounts>);
+pub struct InFlight(Arc<RouteCounts>, Option<ClientId>);
 
 impl InFlight {
     pub fn counts(&self) -> &Arc<RouteCounts> {
@@ -364,6 +364,9 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.in_flight.fetch_sub(1, Relaxed);
+        if let Some(client) = self.1 {
+            self.0.history().notes.lock().clients.end(Moment::now(), client);
+        }
     }
 }
 

@@ -10,6 +10,7 @@ env:
   KEDA_HTTP_DRAIN_TIMEOUT: {{ $values.drainTimeoutSeconds }}s
   WAKEGATE_NAMESPACE: {{ .Release.Namespace | quote }}
   WAKEGATE_SETTINGS_CONFIG_MAP: {{ include "wakegate.fullname" . }}-settings
+  WAKEGATE_STATUS_READERS: {{ include "wakegate.fullname" . }}-scaler-pods.{{ .Release.Namespace }}.svc
   WAKEGATE_HOST_CLAIMS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-host-claims
   {{- if .Values.services.enabled }}
   WAKEGATE_SERVICE_PORTS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-service-ports

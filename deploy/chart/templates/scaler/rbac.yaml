@@ -22,6 +22,11 @@ watched:
   - apiGroups: [{{ .apiGroup | quote }}]
     resources: [{{ .resource }}/scale]
     verbs: [get, update]
+  {{- if $.Values.scaler.readWorkloads }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource }}]
+    verbs: [get]
+  {{- end }}
   {{- end }}
   {{- end }}
   {{- if and .Values.scaler.deletionCost (include "wakegate.canConfine" .) }}
