@@ -57,7 +57,9 @@ impl Builder<'_> {
             annotations::apply(&mut self.lookup, ingress, &mut routes);
         }
         if let Some(timeouts) = timeouts {
-            routes.iter_mut().for_each(|route| policy::add_timeouts(route, timeouts));
+            for route in &mut routes {
+                policy::add_timeouts(route, timeouts);
+            }
         }
         let refused = confine::confine(&mut self.lookup, self.ownership, id, &mut routes);
         // A wildcard certificate still serves the namespace's own hosts.

@@ -98,9 +98,9 @@ impl Backends {
         }
     }
 
-    pub fn finish(&mut self, job: &Job, result: Result<bool, Error>) {
+    pub fn finish(&mut self, job: &Job, result: &Result<bool, Error>) {
         let key = &job.around.key;
-        match &result {
+        match result {
             Ok(true) => drop(self.settled.insert(key.clone(), job.fingerprint())),
             Ok(false) | Err(Error::Conflict) => {}
             Err(error) => tracing::warn!(service = %key, %error, "cannot scale an Ingress's backend; will retry"),

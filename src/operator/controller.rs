@@ -100,7 +100,7 @@ pub async fn run(client: &kube::Client, options: &Options) -> Result<(), source:
                 known.remember(&id, &case);
                 known.queue.finish(id, succeeded);
             }
-            Some((job, result)) = backend_jobs.next() => backends.finish(&job, result),
+            Some((job, result)) = backend_jobs.next() => backends.finish(&job, &result),
             Some(()) = orphan_jobs.next() => {}
             is_due = backends.tick() => if is_due {
                 backends.sweep(reviewer.store());

@@ -138,7 +138,7 @@ fn slice(name: &str, service: &str, addresses: &[&str]) -> Value {
 
 fn random_object(random: &mut fastrand::Rng) -> Value {
     let [name, host, other] = [(); 3].map(|()| random.choice(["a", "b", "c"]).unwrap());
-    let kind = random.choice(["InterceptorRoute", "HTTPScaledObject", "Ingress"]).unwrap();
+    let kind = random.choice(["InterceptorRoute", "HTTPScaledObject", "Ingress", "Service"]).unwrap();
     let backend = json!({"service": {"name": other, "port": {"name": "http"}}});
     let mut object = match random.u8(..11) {
         0 => route(name, host, other),
@@ -154,7 +154,14 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
             name,
             json!({"hosts": [host], "scaleTargetRef": {"service": other, "port": 80}}),
         ),
-        2 => service(name, random.u16(80..82)),
+        2 => {
+            let mut service = service(name, random.u16(80..82));
+            service["spec"]["selector"] = json!({"app": name});
+            if random.bool() {
+                service["spec"]["selector"]["wakegate.dev/proxy"] = "true".into();
+            }
+            service
+        }
         3 => slice(name, other, &["192.0.2.1", "192.0.2.2"][..random.usize(..3)]),
         4 | 5 => {
             let rule =
@@ -170,10 +177,16 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
         }
         _ => {
             let allow = random.choice([json!(["192.0.2.0/24"]), json!(["nonsense"]), Value::Null]);
-            let spec = json!({"targetRefs": [{"kind": kind, "name": host}], "wakeWith": [other], "allowCIDRs": allow});
+            let mut spec = json!({"wakeWith": random.bool().then_some([other]), "allowCIDRs": allow});
+            if random.bool() {
+                spec["targetRefs"] = json!([{"kind": kind, "name": host}]);
+            } else {
+                spec["targetSelector"] = json!({"matchLabels": {"env": random.choice(["x", "x", "y", "no good"])}});
+            }
             object(Kind::RoutePolicy, name, spec)
         }
     };
+    object["metadata"]["labels"]["env"] = json!(random.choice(["x", "y"]));
     object["metadata"]["namespace"] = json!(random.choice(["ns", "ns", "other", "third"]));
     object["metadata"]["creationTimestamp"] = json!(format!("2026-01-0{}T00:00:00Z", random.u8(1..4)));
     object

@@ -15,6 +15,7 @@ fn a_workload_is_scaled_only_while_nothing_stands_in_the_way() {
             Box::pin(by_its_policy(rig)),
             Box::pin(two_services(rig)),
             Box::pin(two_workloads(rig)),
+            Box::pin(a_rollout(rig)),
             Box::pin(an_autoscaler(rig)),
             Box::pin(the_users_own(rig)),
             Box::pin(wake_only(rig)),
@@ -109,6 +110,27 @@ async fn two_workloads(rig: &Rig<'_>) {
     rig.cluster.apply(choosing("Deployment/twin")).await;
     until_spec(rig, "twin-wakegate", |spec| spec["scaleTargetRef"]["kind"] == "Deployment").await;
     assert_eq!(rig.cluster.get(&scaled_object_for("twin-statefulset-wakegate")).await, None);
+}
+
+/// This Rollout takes its template from a Deployment, which it replaces.
+async fn a_rollout(rig: &Rig<'_>) {
+    let definition = yaml(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: rollouts.argoproj.io},
+          spec: {group: argoproj.io, scope: Namespaced, names: {kind: Rollout, plural: rollouts}, versions: [{
+            name: v1alpha1, served: true, storage: true,
+            subresources: {scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.replicas}},
+            schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}",
+    );
+    rig.cluster.apply(definition).await;
+    let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "argo"});
+    let rollout = app("argo", 0).with(json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}));
+    let rollout = rollout.spec(json!({"template": null, "workloadRef": reference}));
+    let hash = json!({"selector": {"rollouts-pod-template-hash": "5d8f"}});
+    rig.cluster.apply([app("argo", 0), rollout.clone(), adopted("argo").spec(hash)]).await;
+    until_spec(rig, "argo-rollout-wakegate", |spec| spec["scaleTargetRef"]["kind"] == "Rollout").await;
+    rig.cluster.delete(&adopted("argo")).await;
+    let is_raised = async || rig.cluster.get(&rollout).await.unwrap()["spec"]["replicas"] == 1;
+    eventually("the Rollout to be raised once its Service has gone", is_raised).await;
 }
 
 async fn an_autoscaler(rig: &Rig<'_>) {
