@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::backends::Backends;
 use super::claims::claimed_as;
 use super::lookup::Lookup;
+use super::merge::scale_of;
 use super::node::Rare;
 use super::ownership::Ownership;
 use super::{annotations, confine, policy, policy_review};
@@ -143,19 +144,23 @@ impl Builder<'_> {
             )
         });
         let routes: Vec<Route> = routes.collect();
+        let has_scale = scale_of(self.lookup.store, &(Kind::Ingress, key.clone())).is_some();
         for (route, (target, _)) in routes.iter().zip(&given.backends) {
             if let (Some(backend), Some(ServicePort { service, .. })) = (&route.target, target) {
-                self.check_waking(service, backend);
+                self.check_waking(service, backend, has_scale);
             }
         }
         routes
     }
 
     /// Notes a backend of an Ingress that nothing would wake. That is a problem only while it has no pods.
-    fn check_waking(&mut self, service: &Key, backend: &Arc<App>) {
+    fn check_waking(&mut self, service: &Key, backend: &Arc<App>, has_scale: bool) {
         let (store, subject) = (self.lookup.store, service.sibling(&format!("{SERVICE_MARK}{}", service.name())));
         self.lookup.check_scaled_objects(&subject);
-        if store.lacks_scaled_object(&subject)
+        // The operator writes the ScaledObject for these, and says on the Service if it cannot.
+        let is_generated = has_scale || store.private_service(service).is_some();
+        if !is_generated
+            && store.lacks_scaled_object(&subject)
             && store.get(Kind::Service, service).is_some()
             && store.availability(Kind::EndpointSlice, service.namespace()) == Some(Availability::Available)
         {

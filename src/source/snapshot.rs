@@ -12,7 +12,7 @@ use crate::compile::Compiler;
 use crate::health::{Check, Health, State};
 use crate::manifests::{Loaded, Loader, Mistake};
 use crate::model::{Decoder, Diagnosis, Id, Key, Kind, Purpose};
-use crate::routing::{Route, Table};
+use crate::routing::{Route, RouteKind, Table};
 use crate::store::{Changes, Need, Store, Subscription};
 use crate::wake::Registry;
 use crate::{compile, manifests, watch};
@@ -127,9 +127,12 @@ impl Snapshot {
     /// Whether it is known that no ScaledObject acts on this route's requests.
     pub fn lacks_scaled_object(&self, route: &Route) -> bool {
         let subject = compile::subject_of(route);
-        // Files seldom hold the ScaledObject that the operator writes for an HTTPScaledObject or a Service.
+        let has_scale =
+            route.id.kind == RouteKind::Ingress && route.policy.as_ref().is_some_and(|it| it.scale.is_some());
+        // Files seldom hold the ScaledObject that the operator writes.
         let is_generated = !self.files.is_empty()
-            && (route.port.as_ref().is_some_and(|port| !port.must_dial_pods)
+            && (has_scale
+                || route.port.as_ref().is_some_and(|port| !port.must_dial_pods)
                 || self.store.get(Kind::HttpScaledObject, &subject).is_some());
         !is_generated && self.store.lacks_scaled_object(&subject)
     }
