@@ -14,7 +14,8 @@ use serde_json::json;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::guard::Guard;
-use super::job::{self, Answers, Case, Memo};
+use super::job::{self, Case};
+use super::memo::{Answers, Memo};
 use super::options::ServiceOptions;
 use super::ports::{Data, Ports};
 use super::replicas::Replicas;

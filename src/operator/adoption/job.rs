@@ -1,13 +1,13 @@
 //! Bringing one Service up to date: one that asks for wakegate, or one that did.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::guard::{Guard, Labels};
+use super::guard::Guard;
+use super::memo::{Answers, Memo};
 use super::path::{self, Interceptors};
 use super::ports::Allotment;
 use super::replicas::Replica;
@@ -21,54 +21,6 @@ use crate::operator::route::Context;
 use crate::operator::service_scaling::{self, Surroundings, Traffic};
 use crate::operator::values::fingerprint;
 use crate::operator::workloads;
-
-/// How long replicas may take to open a port before that is a fault, and before polls slow down again.
-const PORT_PATIENCE: Duration = Duration::from_secs(10);
-/// How long the interceptors go on holding callers for an app that wakegate is letting go of and that has no ready pod.
-const WAKE_PATIENCE: Duration = Duration::from_mins(2);
-
-/// What one job leaves for the next.
-#[derive(Clone, Default)]
-pub struct Memo {
-    /// The answers that cost calls to the API server.
-    pub answers: Answers,
-    /// Since when a port, or a replica's word on it, has been awaited.
-    awaiting_since: Option<Instant>,
-    /// Since when wakegate has been letting go of the Service.
-    leaving_since: Option<Instant>,
-    /// The Ready condition, once it is known.
-    pub is_ready: Option<bool>,
-}
-
-#[derive(Clone, Default)]
-pub struct Answers {
-    /// The fingerprint of the Service that these are about.
-    about: u64,
-    templates: Option<Vec<Labels>>,
-    /// With the way of the traffic and the fingerprint of the surroundings that it was settled for.
-    scaled: Option<((Traffic, u64), Condition)>,
-    is_woken: bool,
-}
-
-impl Memo {
-    pub fn awaits_replicas(&self) -> bool {
-        self.awaiting_since.is_some_and(|since| since.elapsed() < PORT_PATIENCE)
-    }
-
-    /// Whether time alone may change what is to be done.
-    pub fn has_deadline(&self) -> bool {
-        self.awaiting_since.is_some() || self.leaving_since.is_some()
-    }
-
-    /// Whether the answers may go out of date with no watch to tell of it.
-    pub fn needs_refresh(&self) -> bool {
-        self.is_ready != Some(true) || self.answers.templates.is_some()
-    }
-
-    fn may_wait_for_a_pod(&mut self) -> bool {
-        self.leaving_since.get_or_insert_with(Instant::now).elapsed() < WAKE_PATIENCE
-    }
-}
 
 /// Everything that is known about one Service.
 pub struct Case {
@@ -152,7 +104,7 @@ impl Case {
             awaits_answer |= path.awaits_answer;
             match path.content {
                 Some(_) if adoption == Adoption::WakeOnly && self.has_ready_pod => {}
-                Some(content) => slices.push(content),
+                Some(slice) => slices.push(slice),
                 None => {
                     unserved = Some(family);
                     slices.extend(self.to_pods(family).into_iter().filter(|_| has_private));

@@ -8,6 +8,7 @@ mod controller;
 mod give_back;
 mod guard;
 mod job;
+mod memo;
 mod options;
 mod path;
 mod ports;
