@@ -126,17 +126,19 @@ function unreserved({ unreservedHours: hours }) {
 
 /**
  * The last day, with a cell for each half hour that is filled as far as the app was awake.
- * @param {number[][]} halfHours
+ * @param {Route} route
  * @param {Day} day
  */
-function strip(halfHours, day) {
+function strip({ halfHours = [], sleepless, keptAwakeBy }, day) {
   const cells = halfHours.map(([asleep, awake]) => {
     const cell = el("span", asleep + awake ? "seen" : "");
     cell.style.setProperty("--up", `${awake ? Math.max(15, (100 * awake) / (asleep + awake)) : 0}%`);
     return cell;
   });
-  const words = `asleep ${shareAsleep(day)} of ${duration(day.asleepSeconds + day.awakeSeconds)}`;
-  return el("td", "", el("div", "strip", ...cells), el("small", "", words));
+  const words = sleepless
+    ? `never sleeps: ${keptAwakeBy ?? "no pod is ready"}`
+    : `asleep ${shareAsleep(day)} of ${duration(day.asleepSeconds + day.awakeSeconds)}`;
+  return el("td", "", el("div", "strip", ...cells), el("small", "why", words));
 }
 
 /**
@@ -207,8 +209,8 @@ function rows(route) {
   const wake = route.wakes[0];
   const row = el("tr", "route",
     el("td", "", name, ...tags.filter(Boolean).map((tag) => el("span", "tag", tag)), el("small", "", route.port ?? places.join(", "))),
-    el("td", "", el("span", `pill ${route.state}`, route.state), route.sleepless ? el("small", "why", `never sleeps: ${route.keptAwakeBy ?? "no pod is ready"}`) : ""),
-    route.halfHours && route.day ? strip(route.halfHours, route.day) : "",
+    el("td", "", el("span", `pill ${route.state}`, route.state)),
+    route.day ? strip(route, route.day) : "",
     count(route.readyPods), count(route.held), count(route.inFlight),
     el("td", "plot", plot(route.recentRates)), count(route.requestsPerSecond),
     wake

@@ -28,7 +28,7 @@ impl Query {
         for (name, value) in parameters(target).filter(|(_, value)| !value.is_empty()) {
             match name {
                 "q" => {
-                    query.words = format!("{value:.500}").split_whitespace().take(8).map(str::to_lowercase).collect()
+                    query.words = format!("{value:.500}").split_whitespace().take(8).map(str::to_lowercase).collect();
                 }
                 "state" => query.state = Some(value),
                 "namespace" => query.namespace = Some(value),

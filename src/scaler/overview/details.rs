@@ -51,7 +51,7 @@ pub async fn fetch(address: SocketAddr, keys: &[Arc<str>], words: &str) -> Resul
     let mut routes = Vec::new();
     loop {
         let mut target = format!("/status.json?q={}&keys=,", utf8_percent_encode(words, NON_ALPHANUMERIC));
-        while let Some(key) = keys.next() {
+        for key in keys.by_ref() {
             target.extend(utf8_percent_encode(key, NON_ALPHANUMERIC).chain([","]));
             if target.len() >= LONGEST_TARGET {
                 break;
