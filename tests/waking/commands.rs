@@ -21,8 +21,8 @@ async fn refusal(kubeconfig: &Path, arguments: &str) -> String {
 /// The kubeconfig of a user who has these rights in one namespace, and no others.
 async fn user(rig: &Rig<'_>, name: &str, namespace: &str, rules: &[(&str, &str, &[&str])]) -> PathBuf {
     let object = |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": name}});
-    let rule = |(group, resource, verbs): &_| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-    let role = object("Role").with(json!({"rules": rules.iter().map(rule).collect::<Value>()}));
+    let grant = |(group, resource, verbs): &_| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    let role = object("Role").with(json!({"rules": rules.iter().map(grant).collect::<Value>()}));
     let binding = object("RoleBinding").with(json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],

@@ -44,7 +44,6 @@ pub async fn scaler_pod(cluster: &Cluster, metrics: SocketAddr) -> AbortOnDropHa
 }
 
 /// Each message begins with its channel: 0 for data, and 1 for errors. A channel's first message names the port.
-#[expect(clippy::result_large_err, reason = "the library sets the callback's type")]
 async fn forward(tls: TlsAcceptor, stream: TcpStream, pod: IpAddr) {
     let mut port = 0_u16;
     let accept = |request: &Request, mut response: Response| {
