@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(names)} (default: all)")
     parser.add_argument("--binary", type=Path, help="the wakegate to measure (default: a new release build)")
     parser.add_argument("--against", type=Path, metavar="BINARY", help="compare with this build; saves nothing")
-    parser.add_argument("--rounds", type=int, help="rounds of interleaved slices (default: 21 or 25, by row)")
+    parser.add_argument("--rounds", type=int, help="rounds of interleaved slices (default: by row)")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink sizes, e.g. 0.05, for a trial; saves nothing")
     parser.add_argument(
         "--publish", action="store_true", help="run only the rows named, then put all saved results in docs/"

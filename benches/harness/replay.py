@@ -118,6 +118,10 @@ class Replay:
             def do_GET(self) -> None:
                 url = urlsplit(self.path)
                 query = dict(parse_qsl(url.query))
+                if url.path.endswith("/pods"):
+                    # With an empty list, the interceptor would find that nothing can wake the app.
+                    self.send_error(403)
+                    return
                 (watch if "watch" in query else list_objects)(self.connection, url.path, query)
 
             def log_message(self, format: str, *args: object) -> None:

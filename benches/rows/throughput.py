@@ -31,7 +31,7 @@ from harness.work import (
 
 OTHER_BUILD = "the other build"
 #: One round can be off by a tenth.
-ROUNDS = 25
+ROUNDS = 15
 _EITHER = ("nginx", "HAProxy")
 
 

@@ -10,7 +10,10 @@ impl Builder<'_> {
         if let Some(obstacle) = service.obstacle {
             let message = format!("{obstacle}, so wakegate neither carries its traffic nor scales it");
             self.lookup.report(Class::Rejected, "Refused", message);
-            return Vec::new();
+            // While the operator lets go of it, callers still come to its ports.
+            if !self.lookup.store.has_ports(key) {
+                return Vec::new();
+            }
         }
         self.lookup.check_scaled_objects(&key.sibling(&format!("{SERVICE_MARK}{}", key.name())));
         let counts = self.counts.counts(&service_key(key.namespace(), key.name()));

@@ -423,3 +423,17 @@ fn a_policy_whose_backend_tls_cannot_be_read_lets_nothing_out() {
         assert!(format!("{diagnosis:?}").contains("so its routes answer 503"), "{diagnosis:?}");
     }
 }
+
+#[test]
+fn a_service_that_is_refused_or_given_back_keeps_its_routes_for_as_long_as_it_has_ports() {
+    let selector = json!({"app": "db", "wakegate.dev/proxy": "true"});
+    let refused = json!({"selector": selector, "internalTrafficPolicy": "Local", "ports": [{"port": 80}]});
+    for spec in [refused, json!({"selector": {"app": "db"}, "ports": [{"port": 80}]})] {
+        let service = json!({"kind": "Service", "metadata": {"name": "db"}, "spec": spec});
+        let mut rig = Rig::starting_with(Purpose::Routing, [&service]);
+        for (entry, is_served) in [("default/db:80", true), ("free since today", false)] {
+            rig.put([&json!({"kind": "ServicePorts", "metadata": {"name": "ports"}, "data": {"20000": entry}})]);
+            assert_eq!(rig.compiler.table.on_port("default/db:80").is_some(), is_served, "{service} {entry}");
+        }
+    }
+}

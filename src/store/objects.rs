@@ -122,7 +122,11 @@ impl Store {
 
     /// The Service, if it has ports on the interceptors or asks for them. One that is given back keeps them a while.
     pub fn adopted(&self, key: &Key) -> Option<&Service> {
-        self.service(key).filter(|service| service.adoption.is_some() || !self.ports_by_service.get(key).is_empty())
+        self.service(key).filter(|service| service.adoption.is_some() || self.has_ports(key))
+    }
+
+    pub fn has_ports(&self, service: &Key) -> bool {
+        !self.ports_by_service.get(service).is_empty()
     }
 
     /// The key of the private Service that selects this one's pods, whether or not that exists yet.
@@ -305,8 +309,8 @@ impl Store {
             Object::Files(record) if id.0 == Kind::ServicePorts => {
                 for (port, assignment) in assignments(record) {
                     self.ports_by_service.set(&assignment.service, &port, present);
-                    // A Service that asks for adoption has its routes whatever the record says.
-                    if self.service(&assignment.service).is_some_and(|service| service.adoption.is_none()) {
+                    // A Service that can be adopted and asks for it has its routes whatever the record says.
+                    if self.service(&assignment.service).is_some_and(|it| it.adoption.is_none() || it.obstacle.is_some()) {
                         self.changes.note_object(Kind::Service, &assignment.service);
                         for policy in self.selectors(&assignment.service).to_vec() {
                             self.changes.note_object(Kind::RoutePolicy, &policy);
