@@ -1,6 +1,4 @@
-{{- /* A release that has no other cluster-scoped object may be installed by someone who cannot make one. */ -}}
-{{- $isClusterScoped := or (not .Values.watchNamespaces) .Values.crds.install .Values.operator.metrics.secure .Values.ingress.enabled -}}
-{{- if and .Values.services.enabled $isClusterScoped (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- if and .Values.services.enabled (include "wakegate.canConfine" .) }}
 {{- $account := printf "%s-interceptor" (include "wakegate.fullname" .) -}}
 {{- $name := printf "%s.%s" $account .Release.Namespace -}}
 # RBAC cannot limit the interceptor's right to patch EndpointSlices to wakegate's own, so this policy does.

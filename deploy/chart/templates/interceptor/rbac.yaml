@@ -12,7 +12,7 @@ watched:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  {{- if .Values.services.enabled }}
+  {{- if and .Values.services.enabled (or .Values.watchNamespaces (include "wakegate.canConfine" .)) }}
   # A replica joins and leaves the slices of adopted Services. admissionpolicy.yaml confines it to those.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
