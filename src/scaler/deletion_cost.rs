@@ -136,7 +136,8 @@ impl Marker<'_> {
             let id = (namespace.clone(), name.clone());
             if cost == labels.cost && pod.is_ours_to_mark() {
                 continue;
-            } else if were_outdated.contains(&id) && calls < MOST_CALLS {
+            }
+            if were_outdated.contains(&id) && calls < MOST_CALLS {
                 calls += 1;
                 self.write(&pod, cost).await?;
             } else {

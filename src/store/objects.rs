@@ -310,7 +310,10 @@ impl Store {
                 for (port, assignment) in assignments(record) {
                     self.ports_by_service.set(&assignment.service, &port, present);
                     // A Service that can be adopted and asks for it has its routes whatever the record says.
-                    if self.service(&assignment.service).is_some_and(|it| it.adoption.is_none() || it.obstacle.is_some()) {
+                    if self
+                        .service(&assignment.service)
+                        .is_some_and(|it| it.adoption.is_none() || it.obstacle.is_some())
+                    {
                         self.changes.note_object(Kind::Service, &assignment.service);
                         for policy in self.selectors(&assignment.service).to_vec() {
                             self.changes.note_object(Kind::RoutePolicy, &policy);

@@ -96,9 +96,9 @@ async fn an_event_stream_counts_for_its_events_and_ends_whole_when_the_app_sleep
         assert_eq!(counted_so_far(&shop).await, 2);
         shop.wait_idle().await;
         if pod_dies {
-            events.abort().await
+            events.abort().await;
         } else {
-            shop.scale(&[]).await
+            shop.scale(&[]).await;
         }
         assert_eq!(next_data(&mut stream).await, None);
     }

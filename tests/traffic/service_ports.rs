@@ -79,6 +79,7 @@ fn echo() -> Pod {
 
 fn reset(stream: TcpStream) {
     SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(stream);
 }
 
 /// All that comes, and the error that ends it, if one does.
@@ -144,14 +145,14 @@ async fn bulk_passes_untouched_both_ways_at_once_with_and_without_room_for_pipes
         let launch = Wakegate::interceptor().env("WAKEGATE_MEMORY_LIMIT", limit);
         let db = Db::launch(launch, "postgres", &[pod.address()], []).await;
         let transfers = (1..=6).map(async |megabytes: usize| {
-            let ((mut from, mut to), sent) = (db.connect().await.into_split(), noise((megabytes << 20) + 1));
+            let ((mut from, mut to), original) = (db.connect().await.into_split(), noise((megabytes << 20) + 1));
             let send = async {
-                to.write_all(&sent).await.unwrap();
+                to.write_all(&original).await.unwrap();
                 to.shutdown().await.unwrap();
             };
             let mut received = Vec::new();
             soon("the echo", async { tokio::join!(send, from.read_to_end(&mut received)) }).await.1.unwrap();
-            assert!(received == sent, "{} of {} bytes came back", received.len(), sent.len());
+            assert!(received == original, "{} of {} bytes came back", received.len(), original.len());
         });
         futures_util::future::join_all(transfers).await;
         db.wait_ended("closed", 6).await;
@@ -160,12 +161,12 @@ async fn bulk_passes_untouched_both_ways_at_once_with_and_without_room_for_pipes
 
 #[tokio::test]
 async fn a_client_can_go_on_sending_after_the_server_has_closed_its_half() {
-    let (heard, mut hears) = mpsc::unbounded_channel();
+    let (sender, mut reports) = mpsc::unbounded_channel();
     let pod = Pod::raw(move |mut stream| {
-        let heard = heard.clone();
+        let sender = sender.clone();
         async move {
             stream.shutdown().await.unwrap();
-            heard.send(read_all(&mut stream).await).unwrap();
+            sender.send(read_all(&mut stream).await).unwrap();
         }
     });
     let db = Db::start(&[pod.address()]).await;
@@ -173,18 +174,18 @@ async fn a_client_can_go_on_sending_after_the_server_has_closed_its_half() {
     assert_eq!(read_all(&mut client).await, (Vec::new(), None));
     client.write_all(b"late").await.unwrap();
     drop(client);
-    assert_eq!(hears.recv().await.unwrap(), (b"late".to_vec(), None));
+    assert_eq!(reports.recv().await.unwrap(), (b"late".to_vec(), None));
 }
 
 #[tokio::test]
 async fn a_reset_is_passed_on_as_a_reset_in_either_direction() {
-    let (heard, mut hears) = mpsc::unbounded_channel();
+    let (sender, mut reports) = mpsc::unbounded_channel();
     let pod = Pod::raw(move |mut stream| {
-        let heard = heard.clone();
+        let sender = sender.clone();
         async move {
             let order = stream.read_u8().await.unwrap();
             stream.write_all(b"half").await.unwrap();
-            if order == b'r' { reset(stream) } else { heard.send(read_all(&mut stream).await.1).unwrap() }
+            if order == b'r' { reset(stream) } else { sender.send(read_all(&mut stream).await.1).unwrap() }
         }
     });
     let db = Db::start(&[pod.address()]).await;
@@ -195,7 +196,7 @@ async fn a_reset_is_passed_on_as_a_reset_in_either_direction() {
     let mut client = RawClient::send(db.front, "w").await;
     client.read_until("half").await;
     reset(client.stream);
-    assert_eq!(hears.recv().await.unwrap(), Some(ErrorKind::ConnectionReset));
+    assert_eq!(reports.recv().await.unwrap(), Some(ErrorKind::ConnectionReset));
     db.wait_ended("reset", 2).await;
 }
 
