@@ -47,7 +47,9 @@ def service(name: str, app_protocol: str = "http") -> Object:
 def adopted_service(name: str, port: int) -> Object:
     """Its one port is carried as raw TCP."""
     ports = [{"name": "http", "port": port, "appProtocol": "tcp"}]
-    return _object("v1", "Service", name, spec={"selector": {"app": name, "wakegate.dev/proxy": "true"}, "ports": ports})
+    return _object(
+        "v1", "Service", name, spec={"selector": {"app": name, "wakegate.dev/proxy": "true"}, "ports": ports}
+    )
 
 
 def port_record(port: int, service_name: str, service_port: int) -> Object:
