@@ -142,12 +142,12 @@ fn changes_are_followed_in_all_namespaces_but_the_ignored() {
         let held = tokio::spawn(gate.get("shop.test", "/"));
         gate.wait_in_flight("shop", 1).await;
         let pod = Pod::start("pod");
-        cluster.patch(&route("shop"), &json!({"metadata": {"labels": {"team": "a"}}})).await;
+        cluster.patch(&route("shop"), &json!({"metadata": {"annotations": {"team": "a"}}})).await;
         cluster.apply([endpoint_slice("shop", &[pod.address()])]).await;
         assert_eq!(held.await.unwrap().text(), "pod");
         cluster.delete(&route("r0")).await;
         wait_status(&gate, "r0.test", 404).await;
-        assert_eq!(tables().await, before + 1, "labels and pods need no new table");
+        assert_eq!(tables().await, before + 1, "annotations of others and pods need no new table");
         assert!(gate.queue().await["default/r0"].is_null());
     });
 }

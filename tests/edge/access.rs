@@ -209,7 +209,7 @@ pub async fn access_rules_fail_closed(stage: &Stage<'_>) {
         ("bad-range", json!({"allowCIDRs": ["0.0.0.0/0", "10.0.0.0/33"]})),
         ("no-ca", json!({"tls": {"clientCertificates": {"mode": "Optional", "caSecretName": "absent"}}})),
         ("bad-elsewhere", everyone.clone().with(json!({"dontWake": [{"userAgent": "("}]}))),
-        ("outranked", json!({"cache": {}})),
+        ("outranked", everyone.clone()),
         ("edited", everyone.clone()),
     ];
     for (name, spec) in &policies {
