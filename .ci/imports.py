@@ -31,6 +31,7 @@ ORDER = [
     "store",
     "model",
     "api",
+    "peer",
     "http",
     "tcp",
     "routing",

@@ -4,5 +4,6 @@ kind: Kustomization
 resources:
   - chart/files/crds/httpscaledobjects.yaml
   - chart/files/crds/interceptorroutes.yaml
+  - chart/files/crds/remoteservices.yaml
   - chart/files/crds/routepolicies.yaml
   - manifests.yaml

@@ -354,6 +354,20 @@ rules:
     verbs:
     - create
   - apiGroups:
+    - wakegate.dev
+    resources:
+    - remoteservices
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - wakegate.dev
+    resources:
+    - remoteservices/status
+    verbs:
+    - patch
+  - apiGroups:
     - ""
     resources:
     - services

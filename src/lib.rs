@@ -18,6 +18,7 @@ mod model;
 mod monitor;
 mod net;
 mod operator;
+mod peer;
 mod routing;
 mod scaler;
 mod source;

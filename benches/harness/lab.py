@@ -13,6 +13,9 @@ from .system import Cores, output, tool, wait_for
 
 Address = tuple[str, int]
 
+#: The name in the certificate that both ends of a hop have.
+PEER_NAME = "peer.test"
+
 _hosts = itertools.count()
 
 
@@ -90,3 +93,15 @@ class Lab(ExitStack):
             )
             output(tool("openssl"), *options.split(), "-out", certificate, "-keyout", key)
         return certificate, key
+
+    def peer_certificates(self) -> Path:
+        """A folder with `tls.crt` and `tls.key` for `PEER_NAME`, and `ca.crt`, which has signed it. All are ECDSA P-256."""
+        folder = self.folder / "peer"
+        if not folder.exists():
+            folder.mkdir()
+            new = f"req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={{0}} -out {folder}/{{0}}.crt"
+            leaf = f"-addext subjectAltName=DNS:{PEER_NAME} -addext basicConstraints=critical,CA:FALSE"
+            signer: list[str | Path] = ["-CA", folder / "ca.crt", "-CAkey", folder / "ca.key"]
+            output(tool("openssl"), *new.format("ca").split(), "-keyout", folder / "ca.key")
+            output(tool("openssl"), *new.format("tls").split(), *leaf.split(), *signer, "-keyout", folder / "tls.key")
+        return folder

@@ -1,5 +1,6 @@
 """The Kubernetes objects of an app. All are in `default` unless told otherwise."""
 
+from pathlib import Path
 from typing import Any
 
 from .lab import Address
@@ -50,6 +51,24 @@ def adopted_service(name: str, port: int) -> Object:
     return _object(
         "v1", "Service", name, spec={"selector": {"app": name, "wakegate.dev/proxy": "true"}, "ports": ports}
     )
+
+
+def export(name: str, identity: str) -> Object:
+    spec = {"targetRefs": [{"kind": "Service", "name": name}], "export": {"to": [identity]}}
+    return _object("wakegate.dev/v1alpha1", "RoutePolicy", name, spec=spec)
+
+
+def remote_service(name: str, peer: Address, server_name: str, certificates: Path) -> list[Object]:
+    """With its Secret."""
+    files = {file: (certificates / file).read_text() for file in ("tls.crt", "tls.key", "ca.crt")}
+    spec = {
+        "peer": {"address": f"{peer[0]}:{peer[1]}", "secretName": name, "serverName": server_name},
+        "service": {"namespace": "default", "name": name},
+    }
+    return [
+        _object("wakegate.dev/v1alpha1", "RemoteService", name, spec=spec),
+        _object("v1", "Secret", name, stringData=files),
+    ]
 
 
 def port_record(port: int, service_name: str, service_port: int) -> Object:

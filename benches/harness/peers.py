@@ -6,10 +6,10 @@ Each peer has one worker, keeps its backend connections, logs nothing, and adds 
 import re
 from collections.abc import Iterable
 
-from .lab import Address, Lab, new_ip
+from .lab import PEER_NAME, Address, Lab, new_ip
 from .process import Process
 from .system import OPEN_FILES, Failure, output, tool
-from .wakegate import PLAIN_PORT, TLS_PORT, Server
+from .wakegate import PEER_PORT, PLAIN_PORT, TLS_PORT, Server
 from .work import GRPC, GRPC_MESSAGE, LARGE_BYTES, SMALL_BODY, Protocol, Work
 
 BACKEND_PORT = 3000
@@ -182,6 +182,38 @@ def haproxy_tcp(lab: Lab, work: Work, pod: Address) -> Server:
             server pod {pod[0]}:{pod[1]}
     """
     return _haproxy(lab, address, config)
+
+
+def haproxy_hop(lab: Lab, mode: str, pod: Address) -> tuple[Server, Server]:
+    """The near and the far end. Each connection between them has TLS of its own, and resumes an earlier session."""
+    near, far, files = (new_ip(), PLAIN_PORT), (new_ip(), PEER_PORT), lab.peer_certificates()
+    both = lab.write("peer.pem", b"".join((files / name).read_bytes() for name in ("tls.crt", "tls.key")))
+    tls = f"ssl crt {both} ca-file {files / 'ca.crt'} verify required ssl-min-ver TLSv1.3"
+    headers = """
+            http-reuse always
+            option forwardfor
+            http-request set-header X-Forwarded-Host %[req.hdr(host)]
+            http-request set-header X-Forwarded-Proto http
+    """
+
+    def end(address: Address, bind: str, server: str) -> Server:
+        config = f"""
+            global
+                nbthread 1
+                maxconn 4096
+            listen hop
+                mode {mode}
+                timeout connect 5s
+                timeout client 15m
+                timeout server 15m
+                bind {address[0]}:{address[1]} {bind}
+                {headers if mode == "http" else ""}
+                server next {server}
+        """
+        return _haproxy(lab, address, config)
+
+    exporter = end(far, tls, f"{pod[0]}:{pod[1]}")
+    return end(near, "", f"{far[0]}:{far[1]} {tls} verifyhost {PEER_NAME}"), exporter
 
 
 def _haproxy(lab: Lab, address: Address, config: str) -> Server:

@@ -11,7 +11,7 @@ from .lab import Address, Lab, new_ip
 from .process import Process
 from .system import wait_for
 
-PLAIN_PORT, TLS_PORT, ADMIN_PORT, METRICS_PORT = 8080, 8443, 9090, 2223
+PLAIN_PORT, TLS_PORT, ADMIN_PORT, METRICS_PORT, PEER_PORT = 8080, 8443, 9090, 2223, 15443
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import bursts, changes, cluster, cold_start, distant, disturbed, operator, pressure, relay, scaler, throughput
+from . import bursts, changes, cluster, cold_start, distant, disturbed, hop, operator, pressure, relay, scaler, throughput
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ ROWS = [
     Row("connect", throughput.connect, "nginx haproxy wrk", pairs_builds=True),
     Row("tcp", relay.round_trips, "nginx haproxy wrk"),
     Row("tcp-bulk", relay.bulk, "nginx haproxy wrk"),
+    Row("hop", hop.http, "nginx haproxy wrk openssl"),
+    Row("hop-tcp", hop.round_trips, "nginx haproxy wrk openssl"),
+    Row("hop-bulk", hop.bulk, "nginx haproxy wrk openssl"),
+    Row("hop-connect", hop.connect, "nginx haproxy wrk openssl"),
     Row("p99", disturbed.p99, "nginx wrk", pairs_builds=True),
     Row("workers", throughput.workers, "nginx wrk"),
     Row("cluster", cluster.memory_and_changes, "etcd kube-apiserver nginx openssl"),

@@ -234,6 +234,23 @@ spec:
                       has(self.headers) || has(self.sourceCIDRs)
                 maxItems: 32
                 type: array
+              export:
+                description: Lets other clusters use a Service, through the interceptors' peer port.
+                properties:
+                  to:
+                    description: >-
+                      DNS names or URIs. A peer's certificate must have one of them among its subject
+                      alternative names.
+                    items:
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                required:
+                - to
+                type: object
               idle:
                 description: When the app counts as idle.
                 properties:

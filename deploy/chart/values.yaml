@@ -40,6 +40,25 @@ services:
   portRange: { first: 20000, last: 23999 }
   portsPerNamespace: 250
 
+# Other clusters reach the Services that a RoutePolicy exports at this port, over mutual TLS.
+peerPort:
+  enabled: false
+  # A Secret in the release's namespace. tls.crt and tls.key are the port's own, and ca.crt vouches for peers.
+  secretName: ""
+  # The load balancer must pass TCP through, and not end TLS.
+  service:
+    type: LoadBalancer
+    port: 15443
+    annotations: {}
+    # Local keeps the peer's address, which allowCIDRs matches on.
+    externalTrafficPolicy: Local
+    loadBalancerSourceRanges: []
+
+# Import Services from other clusters with RemoteServices. This lets the interceptor read Secrets in the watched
+# namespaces. It needs services.enabled.
+remoteServices:
+  enabled: false
+
 logging:
   level: info
   # console or json

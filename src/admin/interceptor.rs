@@ -15,6 +15,7 @@ use super::server::Peer;
 use super::status::{Status, parameters};
 use super::stream::Feed;
 use super::{busy, metrics, queue, wire};
+use crate::peer::Findings;
 use crate::routing::Table;
 use crate::wake::{Admission, Registry};
 
@@ -26,6 +27,7 @@ pub struct Admin {
     pub feed: Feed,
     pub status: Status,
     pub listening: watch::Receiver<Listening>,
+    pub findings: watch::Receiver<Findings>,
     pub access: Access,
 }
 
@@ -40,6 +42,7 @@ impl Admin {
             "/queue" => queue::reply(&self.counts),
             "/queue/stream" => self.feed.respond(),
             "/ports" => json(&*self.listening.borrow()),
+            "/remotes" => json(&*self.findings.borrow()),
             "/busy" => {
                 let long = parameters(&target).find(|(name, _)| *name == "ms").and_then(|(_, ms)| ms.parse().ok());
                 json(&busy::pods(self.admission, &self.table.load(), Duration::from_millis(long.unwrap_or(0))))

@@ -10,4 +10,18 @@ pub struct Listening {
     pub serving: bool,
     /// Each open port, with the Service port that it stands for as `namespace/name:port`.
     pub ports: BTreeMap<u16, String>,
+    /// A number that changes whenever `/remotes` does. A replica that imports no Services has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remotes: Option<u32>,
+}
+
+impl Listening {
+    /// The number begins anywhere, so that a replica that has restarted does not pass for its former self.
+    pub fn new(imports_services: bool) -> Self {
+        Self { remotes: imports_services.then(|| fastrand::u32(..)), ..Self::default() }
+    }
+
+    pub fn note_new_findings(&mut self) {
+        self.remotes = self.remotes.map(|version| version.wrapping_add(1));
+    }
 }

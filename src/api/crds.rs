@@ -5,14 +5,14 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-use super::{http_scaled_object, interceptor_route, route_policy};
+use super::{http_scaled_object, interceptor_route, remote_service, route_policy};
 
 const READY: (&str, &str, &str) = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
 const AGE: (&str, &str, &str) = ("Age", "date", ".metadata.creationTimestamp");
 
-/// The definitions of HTTPScaledObject, InterceptorRoute and RoutePolicy.
-pub fn ours() -> [Value; 3] {
-    [http_scaled_objects(), interceptor_routes(), route_policies()]
+/// The definitions of HTTPScaledObject, InterceptorRoute, RoutePolicy and RemoteService.
+pub fn ours() -> [Value; 4] {
+    [http_scaled_objects(), interceptor_routes(), route_policies(), remote_services()]
 }
 
 /// Every custom kind that a manifest file is checked against.
@@ -80,6 +80,23 @@ fn route_policies() -> Value {
     root["required"] = json!(["spec"]);
     let columns = [("Target", "string", ".spec.targetRefs[0].name"), READY, AGE];
     definition(("wakegate.dev", "v1alpha1"), ("RoutePolicy", "routepolicies"), &root, &columns)
+}
+
+fn remote_services() -> Value {
+    let mut root = root::<remote_service::Spec>();
+    root["required"] = json!(["spec"]);
+    let status = &mut root["properties"]["status"]["properties"];
+    status["phase"] = json!({"type": "string", "description": "Pending, Ready, Degraded or Unavailable."});
+    status["path"] = json!({"type": "string", "description": "The local Service, the peer and the peer's Service."});
+    status["ports"] = json!({"type": "string", "description": "The local Service's ports, with commas between them."});
+    let columns = [
+        ("Phase", "string", ".status.phase"),
+        ("Path", "string", ".status.path"),
+        ("Ports", "string", ".status.ports"),
+        ("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
+        AGE,
+    ];
+    definition(("wakegate.dev", "v1alpha1"), ("RemoteService", "remoteservices"), &root, &columns)
 }
 
 fn definition(

@@ -8,5 +8,6 @@ pub mod crds;
 pub mod duration;
 pub mod http_scaled_object;
 pub mod interceptor_route;
+pub mod remote_service;
 pub mod route_policy;
 pub mod values;

@@ -59,6 +59,16 @@ pub struct Spec {
     pub allow_cidrs: Option<Vec<String>>,
     /// TLS towards clients and towards the app.
     pub tls: Option<Tls>,
+    /// Lets other clusters use a Service, through the interceptors' peer port.
+    pub export: Option<Export>,
+}
+
+/// Which other clusters may use the Service, and wake its app.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Export {
+    /// DNS names or URIs. A peer's certificate must have one of them among its subject alternative names.
+    #[schemars(length(min = 1, max = 64), inner(length(min = 1, max = 2048)))]
+    pub to: Vec<String>,
 }
 
 /// An object in this namespace.

@@ -1,4 +1,5 @@
-//! The interceptor's control thread: watches, table builds, the monitor of wakes and certificate reloads.
+//! The interceptor's control thread: watches, table builds, the monitor of wakes, the checks of
+//! imported Services and certificate reloads.
 //!
 //! These can be busy for a while, so they share a thread with neither traffic nor probes.
 
@@ -6,19 +7,18 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Selection, block_on};
 use crate::health::Health;
-use crate::net::tls::Tls;
 use crate::source::{Outputs, Publisher};
 use crate::{membership, monitor};
 
 /// How many wakes may wait for the monitor to hear of them.
 const WAKE_QUEUE: usize = 1024;
 
-/// Starts the thread. It runs until the process ends, so the future resolves only if it fails.
+/// Starts the thread, which also runs `chores`. It runs until the process ends, so the future resolves only if it fails.
 pub fn start(
     selection: Selection,
     outputs: Outputs,
     health: Health,
-    tls: Tls,
+    chores: impl Future<Output = ()> + Send + 'static,
     monitor: monitor::Options,
     membership: membership::Options,
 ) -> std::io::Result<impl Future<Output = crate::net::BoxError>> {
@@ -39,7 +39,7 @@ pub fn start(
                 publisher.announce_wakes_to(wakes);
                 tokio::spawn(monitor::run(client, monitor, waking));
             }
-            tokio::join!(publisher.run(), tls.watch());
+            tokio::join!(publisher.run(), chores);
             Ok(())
         }));
     })?;

@@ -3,14 +3,17 @@
 //! Workers serve traffic, the control thread follows the cluster, and the main thread answers the admin port.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 use ipnet::IpNet;
 use tokio::sync::{oneshot, watch};
 
+use super::peer_port::PeerPort;
 use super::service_ports::{Protocols, ServicePorts};
 use super::settings::{Data, Live, Settings};
 use super::{Result, Selection, Signals, bind, block_on, cgroup, control, raise_open_file_limit};
@@ -28,12 +31,13 @@ use crate::membership;
 use crate::model::Key;
 use crate::net::listen::{Listener, Server};
 use crate::net::memory::{self, Capacity, Memory, cost};
-use crate::net::tls::{self, Hosts, Tls};
+use crate::net::tls::{self, Hosts, PeerAcceptor, Tls};
+use crate::peer::{self, Exports, Findings};
 use crate::routing::Table;
 use crate::source::{Outputs, WantedPorts};
 use crate::tcp;
 use crate::telemetry::{log, otel, trace::Tracer};
-use crate::upstream::Egress;
+use crate::upstream::{Dialer, Egress};
 use crate::wake::{Admission, Registry};
 
 /// How long past the shutdown delay the ports stay open for a replica that is still in an EndpointSlice.
@@ -58,6 +62,8 @@ pub struct Ports {
     pub address: Option<IpAddr>,
     pub proxy: u16,
     pub proxy_tls: Option<u16>,
+    /// With the folder of its certificates.
+    pub peer: Option<(u16, PathBuf)>,
     pub admin: u16,
     pub is_status_public: bool,
     pub status_readers: Option<String>,
@@ -97,6 +103,15 @@ struct Shared {
     health: Health,
     ready: Arc<AtomicBool>,
     listening: watch::Sender<Listening>,
+    /// It is set to true after each new table.
+    published: watch::Sender<bool>,
+    findings: watch::Sender<Findings>,
+}
+
+impl Shared {
+    fn dialer(&self, capacity: Capacity) -> Dialer {
+        Dialer { egress: Arc::clone(&self.egress), capacity, tls: self.tls.connector() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -122,7 +137,9 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         tls: Tls::load(options.tls.clone())?,
         health: Health::default(),
         ready: Arc::default(),
-        listening: watch::Sender::default(),
+        listening: watch::Sender::new(Listening::new(options.selection.remote_services)),
+        published: watch::Sender::default(),
+        findings: watch::Sender::default(),
     };
     let sizing = size(&options);
     let memory_setting = options.limits.memory;
@@ -130,7 +147,11 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     let exporters = otel::start(otel, Some(route_metrics(&shared.counts)));
     let proxy = Proxy::new(proxy_options(&options, &shared, sizing, exporters.tracer()));
     let (server, _listeners) = serve_traffic(&options.ports, &shared, sizing, &proxy)?;
-    let ports = serve_service_ports(&options, &shared, sizing, &server, &proxy);
+    let protocols = protocols(&options, &shared, sizing, &proxy);
+    let ports = serve_service_ports(&options.ports, &shared, &server, Arc::clone(&protocols));
+    let (_peer_listener, peer_acceptor) = serve_peers(&options.ports, &shared, sizing, &server, protocols)?.unzip();
+    let (imports, imported) = watch::channel(Vec::new());
+    let chores = chores(&shared, sizing, peer_acceptor, imported);
     let feed = serve_admin(&options.ports, &shared, sizing.admission)?;
 
     std::sync::LazyLock::force(&crate::wake::PHASE_SECONDS);
@@ -146,6 +167,8 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         egress: shared.egress,
         tls: shared.hosts,
         ports,
+        published: shared.published,
+        imports,
         settings: options.settings_config_map.map(|key| (key, settings_sender)),
     };
     let (left, has_left) = oneshot::channel();
@@ -155,7 +178,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         last_stays_for: options.shutdown_delay.mul_f32(0.8),
         left,
     };
-    let control = control::start(options.selection, outputs, shared.health.clone(), shared.tls, monitor, membership)?;
+    let control = control::start(options.selection, outputs, shared.health.clone(), chores, monitor, membership)?;
     let live = Live::new(options.settings)?;
     let outcome = tokio::select! {
         never = go_live(&shared.health, &shared.ready, &shared.listening, live, settings, &proxy) => match never {},
@@ -264,20 +287,12 @@ fn serve_traffic(
     Ok((Arc::new(server), listeners))
 }
 
-/// Listens on whichever ports are sent to the result.
-fn serve_service_ports(
-    options: &Options,
-    shared: &Shared,
-    sizing: Sizing,
-    server: &Arc<Server>,
-    proxy: &Arc<Proxy>,
-) -> watch::Sender<WantedPorts> {
+fn protocols(options: &Options, shared: &Shared, sizing: Sizing, proxy: &Arc<Proxy>) -> Arc<Protocols> {
     let http = Arc::clone(proxy);
     let tcp = tcp::Proxy::new(tcp::Options {
         table: Arc::clone(&shared.table),
-        egress: Arc::clone(&shared.egress),
+        dialer: shared.dialer(sizing.capacity),
         admission: sizing.admission,
-        capacity: sizing.capacity,
         direct_pod_routing: options.forwarding.direct_pod_routing,
         max_held: options.limits.held_per_route,
         timeouts: Box::new(move || {
@@ -285,16 +300,59 @@ fn serve_service_ports(
             tcp::Timeouts { readiness, connect }
         }),
     });
+    Arc::new(Protocols { table: Arc::clone(&shared.table), http: Arc::clone(proxy), tcp })
+}
+
+/// Listens on whichever ports are sent to the result.
+fn serve_service_ports(
+    ports: &Ports,
+    shared: &Shared,
+    server: &Arc<Server>,
+    protocols: Arc<Protocols>,
+) -> watch::Sender<WantedPorts> {
     let ports = ServicePorts {
         server: Arc::clone(server),
-        address: options.ports.address,
-        protocols: Arc::new(Protocols { table: Arc::clone(&shared.table), http: Arc::clone(proxy), tcp }),
+        address: ports.address,
+        protocols,
         egress: Arc::clone(&shared.egress),
         listening: shared.listening.clone(),
     };
     let (sender, wanted) = watch::channel(WantedPorts::new());
     tokio::spawn(ports.follow(wanted));
     sender
+}
+
+fn serve_peers(
+    ports: &Ports,
+    shared: &Shared,
+    sizing: Sizing,
+    server: &Server,
+    protocols: Arc<Protocols>,
+) -> Result<Option<(Listener, Arc<PeerAcceptor>)>> {
+    let Some((port, folder)) = ports.peer.clone() else { return Ok(None) };
+    let acceptor = Arc::new(PeerAcceptor::load(shared.tls.clone(), folder)?);
+    let (table, egress) = (Arc::clone(&shared.table), Arc::clone(&shared.egress));
+    let exports = Exports { table, published: shared.published.subscribe(), egress };
+    let port = PeerPort { address: ports.address, port, acceptor: Arc::clone(&acceptor), exports };
+    Ok(Some((port.open(server, sizing.capacity, protocols)?, acceptor)))
+}
+
+/// What the control thread does besides following the cluster.
+fn chores(
+    shared: &Shared,
+    sizing: Sizing,
+    peer_acceptor: Option<Arc<PeerAcceptor>>,
+    imports: watch::Receiver<Vec<peer::Import>>,
+) -> impl Future<Output = ()> + use<> {
+    let checks = peer::check_imports(imports, shared.dialer(sizing.capacity), shared.findings.clone());
+    let (tls, listening, mut findings) = (shared.tls.clone(), shared.listening.clone(), shared.findings.subscribe());
+    let tell_operator = async move {
+        while findings.changed().await.is_ok() {
+            listening.send_modify(Listening::note_new_findings);
+        }
+    };
+    let peer_certificates = OptionFuture::from(peer_acceptor.map(PeerAcceptor::watch));
+    async move { _ = tokio::join!(tls.watch(), peer_certificates, checks, tell_operator) }
 }
 
 /// Opens the admin and metrics ports, and returns the feed that scalers read there.
@@ -321,6 +379,7 @@ fn serve_admin(ports: &Ports, shared: &Shared, admission: &'static Admission) ->
         status: Status::new(Arc::clone(&shared.table), Arc::clone(&shared.hosts)),
         access: Access::new(ports.is_status_public, ports.status_readers.clone()),
         listening: shared.listening.subscribe(),
+        findings: shared.findings.subscribe(),
     });
     let listener = bind("admin", ports.address, ports.admin)?;
     server::serve(listener, move |request| {

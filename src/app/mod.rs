@@ -6,6 +6,7 @@ pub mod interceptor;
 mod listen;
 pub mod operator;
 mod operator_metrics;
+mod peer_port;
 mod process;
 pub mod scaler;
 mod selection;

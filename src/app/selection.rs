@@ -16,6 +16,7 @@ pub struct Selection {
     pub ingress_class: Option<String>,
     pub hosts: HostOptions,
     pub service_ports: Option<Key>,
+    pub remote_services: bool,
 }
 
 impl Selection {
@@ -36,6 +37,7 @@ impl Selection {
             ingress_class: self.ingress_class,
             hosts: self.hosts,
             service_ports: self.service_ports,
+            remote_services: self.remote_services,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps one listener open for each port of each adopted Service.
+//! Keeps one listener open for each port of each Service that is adopted or imported.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -29,7 +29,7 @@ pub struct Protocols {
 }
 
 impl Protocols {
-    async fn serve(self: Arc<Self>, accepted: Accepted, port: Arc<str>) {
+    pub async fn serve(self: Arc<Self>, accepted: Accepted, port: Arc<str>) {
         let is_http = self.table.load().on_port(&port).is_some_and(|route| !route.is_raw_tcp());
         // Each is boxed, so that a connection takes only the memory that its own protocol needs.
         if is_http {

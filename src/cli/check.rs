@@ -37,6 +37,7 @@ pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCo
         ingress_class,
         hosts,
         service_ports: None,
+        remote_services: false,
     };
     let snapshot = Snapshot::of_files(&paths, &options);
 
@@ -59,10 +60,13 @@ pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCo
     }
     let errors = findings.iter().filter(|(is_error, _)| *is_error).count();
     let policies = ids.iter().filter(|(kind, _)| *kind == Kind::RoutePolicy).count();
+    let imports = ids.iter().filter(|(kind, _)| *kind == Kind::RemoteService).count();
+    let imported = (imports > 0).then(|| format!(", {}", counted(imports, "RemoteService", "RemoteServices")));
     writeln!(
         out,
-        "checked {} and {}: {}, {}",
-        counted(ids.len() - policies, "route", "routes"),
+        "checked {}{} and {}: {}, {}",
+        counted(ids.len() - policies - imports, "route", "routes"),
+        imported.unwrap_or_default(),
         counted(policies, "policy", "policies"),
         counted(errors, "error", "errors"),
         counted(findings.len() - errors, "warning", "warnings"),
@@ -72,7 +76,7 @@ pub fn run(Args { mut paths, ingress_class, hosts }: Args) -> app::Result<ExitCo
 
 /// Secrets, pods and ScaledObjects may well be kept elsewhere, and a closed route's cause is reported on its policy.
 fn is_error(problem: &Problem) -> bool {
-    const WARNINGS: [&str; 8] = [
+    const WARNINGS: [&str; 9] = [
         "NothingSelected",
         "SecretNotFound",
         "NoScaledObject",
@@ -81,6 +85,7 @@ fn is_error(problem: &Problem) -> bool {
         "AnnotationIgnored",
         "GuardedByName",
         "HostsExcluded",
+        "PeersOnly",
     ];
     problem.class != Class::Unknown && !WARNINGS.contains(&problem.reason)
 }

@@ -8,7 +8,7 @@ use crate::api::crds;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Print only this one
-    #[arg(value_parser = ["httpscaledobjects", "interceptorroutes", "routepolicies"])]
+    #[arg(value_parser = ["httpscaledobjects", "interceptorroutes", "routepolicies", "remoteservices"])]
     name: Option<String>,
 }
 

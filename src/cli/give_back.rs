@@ -40,6 +40,7 @@ pub fn run(args: Args) -> app::Result {
         ingress_class: None,
         hosts: HostOptions::default(),
         service_ports: None,
+        remote_services: false,
     };
     app::operator::give_back(selection, args.timeout)
 }

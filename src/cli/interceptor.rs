@@ -1,5 +1,6 @@
 //! `wakegate interceptor`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -34,6 +35,8 @@ pub struct Args {
     limits: LimitArgs,
     #[command(flatten)]
     tls: TlsArgs,
+    #[command(flatten)]
+    peers: PeerArgs,
     #[command(flatten)]
     live: LiveArgs,
     #[command(flatten)]
@@ -164,6 +167,20 @@ struct LimitArgs {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Other clusters")]
+struct PeerArgs {
+    /// The port at which other clusters reach exported Services, over mutual TLS [default: none]
+    #[arg(long, env = "WAKEGATE_PEER_PORT", value_name = "PORT")]
+    peer_port: Option<u16>,
+    /// The folder with that port's tls.crt and tls.key, and with ca.crt, which vouches for peers
+    #[arg(long, env = "WAKEGATE_PEER_TLS_DIR", value_name = "DIR", default_value = "/peer-certs")]
+    peer_tls_dir: PathBuf,
+    /// Import the Services that RemoteServices name, and read their Secrets
+    #[arg(long, env = "WAKEGATE_REMOTE_SERVICES")]
+    remote_services: bool,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Live settings")]
 struct LiveArgs {
     /// The ConfigMap that changes logging and default timeouts without a restart [default: none]
@@ -184,14 +201,16 @@ impl LiveArgs {
 
 pub fn run(args: Args) -> app::Result {
     args.log.init(Encoder::Console)?;
-    let Args { source, ports, bind, metrics, timeouts, forwarding, limits, tls, live, log, log_requests, otel } = args;
-    let selection = source.selection();
+    let Args { source, ports, bind, metrics, timeouts, forwarding, limits, tls, peers, live, log, log_requests, otel } =
+        args;
+    let selection = app::Selection { remote_services: peers.remote_services, ..source.selection() };
     let serves_ingress = selection.ingress_class.is_some();
     let options = interceptor::Options {
         ports: interceptor::Ports {
             address: bind.bind_address,
             proxy: ports.proxy_port,
             proxy_tls: tls.port(serves_ingress),
+            peer: peers.peer_port.map(|port| (port, peers.peer_tls_dir)),
             admin: ports.admin_port,
             is_status_public: ports.public_status_page,
             status_readers: ports.status_readers.clone(),

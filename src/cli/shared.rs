@@ -61,7 +61,7 @@ pub struct ClusterArgs {
     #[arg(long, env = "WAKEGATE_IGNORE_NAMESPACES", value_name = "NAMES")]
     #[arg(default_value = "", hide_default_value = true, value_parser = values::namespaces)]
     pub ignore_namespaces: List<String>,
-    /// Serve the Ingresses of this class [default: none, and no Ingress or Secret is read]
+    /// Serve the Ingresses of this class [default: none, and no Ingress is read]
     #[arg(long, env = "WAKEGATE_INGRESS_CLASS", value_name = "NAME")]
     pub ingress_class: Option<String>,
     /// The ConfigMap in which the operator records the ports of adopted Services [default: none, and none is adopted]
@@ -112,6 +112,7 @@ impl ClusterArgs {
             ingress_class: self.ingress_class,
             hosts: self.hosts.options(),
             service_ports: self.service_ports,
+            remote_services: false,
         }
     }
 }

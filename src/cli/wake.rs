@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::kubectl::KubectlArgs;
 use super::values;
 use crate::app;
-use crate::model::{AWAKE_UNTIL, Key, Kind, ScaledObject};
+use crate::model::{AWAKE_UNTIL, Key, Kind, ScaledObject, service_subject};
 use crate::telemetry::log::escaped;
-use crate::wake::{Phase, SERVICE_MARK};
+use crate::wake::Phase;
 use crate::workload::{Api, Error, Inspector, Pod, Scale, list_pods, path, stall_of_all, stall_of_pod};
 
 const DEFAULT_STAY: Duration = Duration::from_mins(5);
@@ -41,7 +41,7 @@ pub fn run(Args { name, cluster, stay, timeout: patience }: Args) -> app::Result
     app::block_on(async {
         let api = Api(cluster.connect().await?);
         let app = Key::new(api.0.default_namespace(), &name);
-        let subjects = [app.clone(), app.sibling(&format!("{SERVICE_MARK}{name}"))];
+        let subjects = [app.clone(), service_subject(&app)];
         let inspector = Inspector::new(api.clone());
         let found = inspector.scaled_object_for(&subjects, app.clone()).await?;
         let (key, scaled_object) = found.ok_or_else(|| format!("no ScaledObject has a trigger for {app}"))?;

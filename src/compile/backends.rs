@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::imports::Imports;
 use crate::model::{Key, Kind, Object, Port, Service, ServicePort};
 use crate::store::Store;
-use crate::upstream::{Endpoints, Fault, ServiceAddress};
+use crate::upstream::{Endpoints, Fault, RemotePort, ServiceAddress};
 use crate::wake::{App, Apps, PodSelection, TargetPort, WakeSender};
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Backends {
     releases: usize,
     /// Where new apps announce their wakes.
     pub monitor: Option<WakeSender>,
+    pub imports: Imports,
 }
 
 impl Backends {
@@ -26,7 +28,7 @@ impl Backends {
                 app.announce_wakes_to(monitor.clone());
             }
             app.set_pod_selection(pod_selection(store, service, port));
-            app.set_endpoints(endpoints(store, service, port, app.name()));
+            app.set_endpoints(endpoints(store, &self.imports, service, port, app.name()));
             app
         })
     }
@@ -34,7 +36,7 @@ impl Backends {
     pub fn refresh(&self, store: &Store, service: &Key) {
         for (port, app) in self.apps.of_service(service) {
             app.set_pod_selection(pod_selection(store, service, &port));
-            app.set_endpoints(endpoints(store, service, &port, app.name()));
+            app.set_endpoints(endpoints(store, &self.imports, service, &port, app.name()));
         }
     }
 
@@ -49,7 +51,7 @@ impl Backends {
 }
 
 fn pod_selection(store: &Store, key: &Key, port: &Port) -> Option<PodSelection> {
-    let Some(Object::Service(service)) = store.get(Kind::Service, key) else { return None };
+    let service = store.service(key).filter(|service| !service.is_imported)?;
     let (labels, port) = (service.selector.clone().filter(|_| service.external_name.is_none())?, service.port(port)?);
     let port =
         port.target_name.clone().map_or(TargetPort::Number(port.target.unwrap_or(port.number)), TargetPort::Name);
@@ -57,7 +59,7 @@ fn pod_selection(store: &Store, key: &Key, port: &Port) -> Option<PodSelection> 
 }
 
 /// `dns_name` is the Service's own.
-fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endpoints {
+fn endpoints(store: &Store, imports: &Imports, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endpoints {
     let Some(Object::Service(service)) = store.get(Kind::Service, key) else {
         // Its name is never looked up, because `shop.example` could be a host outside the cluster. Slices that have
         // come before their Service can still be used, if the route names their port.
@@ -87,7 +89,12 @@ fn endpoints(store: &Store, key: &Key, port: &Port, dns_name: &Arc<str>) -> Endp
         secret: service.secret,
         ..Endpoints::default()
     };
-    if let Some(host) = &service.external_name {
+    if store.is_imported(key) {
+        // Its own address leads back to wakegate. Whether the app is awake is for the other cluster to know.
+        let remote = imports.remote(key).cloned().zip(number).map(|(remote, number)| RemotePort { remote, number });
+        let fault = endpoints.fault.or(remote.is_none().then_some(Fault::NoService));
+        return Endpoints { ready: usize::from(remote.is_some()), remote, fault, is_foreign: true, ..endpoints };
+    } else if let Some(host) = &service.external_name {
         let service = target.map(|port| ServiceAddress { host: Arc::clone(host), port });
         return Endpoints { ready: 1, service, ..endpoints };
     }

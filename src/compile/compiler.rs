@@ -15,11 +15,13 @@ use super::tls::HostSettings;
 use super::wake_with::WakeGraph;
 use crate::model::{Id, Key, Kind, Map, Set};
 use crate::net::tls::Hosts;
+use crate::peer::Import;
 use crate::routing::{HostPattern, Route, RouteKind, Table};
 use crate::store::{Changes, Store};
 use crate::wake::{App, Registry, RouteCounts, WakeSender};
 
-const COMPILED: [Kind; 4] = [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy];
+const COMPILED: [Kind; 5] =
+    [Kind::HttpScaledObject, Kind::InterceptorRoute, Kind::Ingress, Kind::RoutePolicy, Kind::RemoteService];
 
 /// The outcome of [`Compiler::apply`].
 #[derive(Default)]
@@ -29,6 +31,8 @@ pub struct Applied {
     pub table_changed: bool,
     /// The order of the namespaces that claim some host has changed.
     pub claims_changed: bool,
+    /// The RemoteServices, or their Secrets, have changed.
+    pub imports_changed: bool,
     /// Set when the TLS settings of hosts may have changed.
     pub hosts: Option<Hosts>,
 }
@@ -73,16 +77,17 @@ impl Compiler {
     }
 
     pub fn apply(&mut self, store: &Store, changes: &Changes) -> Applied {
+        let imports = self.backends.imports.update(store, changes);
+        let mut applied = Applied { imports_changed: !imports.is_empty(), ..Applied::default() };
         if changes.are_first {
-            return self.build_all(store);
+            return self.build_all(store, applied);
         }
         // First, because requests may be waiting for these.
-        for service in &changes.endpoints {
+        for service in changes.endpoints.iter().chain(&imports) {
             self.backends.refresh(store, service);
         }
 
         self.policies.expire(changes);
-        let mut applied = Applied::default();
         let mut stale = self.stale(store, changes);
         let former_hosts: Vec<_> =
             stale.iter().filter_map(|id| self.nodes.get(id)).flat_map(Node::named_hosts).cloned().collect();
@@ -130,9 +135,9 @@ impl Compiler {
     }
 
     /// Builds the first table. Filling each map in one go is much quicker than applying the objects one by one.
-    fn build_all(&mut self, store: &Store) -> Applied {
+    fn build_all(&mut self, store: &Store, mut applied: Applied) -> Applied {
         let count = COMPILED.into_iter().map(|kind| store.count(kind)).sum();
-        let mut applied = Applied { table_changed: true, claims_changed: true, ..Applied::default() };
+        (applied.table_changed, applied.claims_changed) = (true, true);
         self.ownership.start(store, compiled(store));
         let (mut built, mut hosts_changed) = (Vec::with_capacity(count), false);
         for id in compiled(store) {
@@ -154,6 +159,10 @@ impl Compiler {
         applied
     }
 
+    pub fn imports(&self) -> Vec<Import> {
+        self.backends.imports.all()
+    }
+
     /// The Services behind routes that have access rules.
     pub fn guarded_services(&self) -> Set<Key> {
         let guarded = self.nodes.values().flat_map(|node| &node.routes).filter(|route| route.is_guarded());
@@ -169,8 +178,8 @@ impl Compiler {
         }
         for id in &changes.objects {
             stale.extend(self.readers_of(id.clone()));
-            let is_adopted = || store.adopted(&id.1).is_some() || self.nodes.contains_key(id);
-            if COMPILED.contains(&id.0) || (id.0 == Kind::Service && is_adopted()) {
+            let is_served = || store.served(&id.1).is_some() || self.nodes.contains_key(id);
+            if COMPILED.contains(&id.0) || (id.0 == Kind::Service && is_served()) {
                 stale.insert(id.clone());
             }
         }
@@ -198,6 +207,7 @@ impl Compiler {
         let is_common = problems.is_empty()
             && rare.hosts.is_empty()
             && rare.wake_with.is_empty()
+            && rare.woken_by.is_none()
             && rare.refused_hosts.is_empty()
             && rare.unscaled.is_empty();
         let rare = (!is_common).then(|| Box::new(Rare { problems, ..rare }));
@@ -243,9 +253,9 @@ fn objecting_target(route: &Route) -> Option<&App> {
 }
 
 fn compiled(store: &Store) -> impl Iterator<Item = Id> {
-    let adopted = store.all(Kind::Service).filter(|(key, _)| store.adopted(key).is_some());
+    let served = store.all(Kind::Service).filter(|(key, _)| store.served(key).is_some());
     let others = COMPILED.into_iter().flat_map(|kind| store.all(kind).map(move |(key, _)| (kind, key.clone())));
-    others.chain(adopted.map(|(key, _)| (Kind::Service, key.clone())))
+    others.chain(served.map(|(key, _)| (Kind::Service, key.clone())))
 }
 
 /// The object that a route came from.

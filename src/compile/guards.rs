@@ -33,8 +33,7 @@ impl Guards {
     /// address. `services` are those that have access rules.
     pub fn update(&mut self, store: &Store, services: &Set<Key>) -> Guarded {
         let mut wanted = HashSet::default();
-        for (key, service) in services.iter().filter_map(|key| Some((key, as_service(store.get(Kind::Service, key)?)?)))
-        {
+        for (key, service) in services.iter().filter_map(|key| Some((key, store.service(key)?))) {
             wanted.extend(endpoints(store, key, service).map(|(address, _)| (key.namespace(), address)));
             wanted.extend(service.cluster_ips.iter().map(|address| (key.namespace(), *address)));
         }

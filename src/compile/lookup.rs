@@ -40,12 +40,14 @@ impl<'a> Lookup<'a> {
         let name = key.name();
         match self.store.availability(kind, key.namespace()) {
             Some(Availability::Forbidden) => self.report_forbidden(kind, key),
-            None if matches!(kind, Kind::Ingress | Kind::Secret) => {
-                let message = format!("{kind} {name:?} is not read, because no ingress class is set");
-                self.report(Class::Unresolved, reason, message);
-            }
+            None if matches!(kind, Kind::Ingress | Kind::Secret) => self.report_unread(kind, key, reason),
             _ => self.report(Class::Unresolved, reason, format!("{kind} {name:?} does not exist")),
         }
+    }
+
+    fn report_unread(&mut self, kind: Kind, key: &Key, reason: &'static str) {
+        let message = format!("{kind} {:?} is not read, because no ingress class is set", key.name());
+        self.report(Class::Unresolved, reason, message);
     }
 
     fn report_forbidden(&mut self, kind: Kind, key: &Key) {
@@ -58,6 +60,11 @@ impl<'a> Lookup<'a> {
             Some(Object::Service(service)) => service,
             Some(_) => {
                 return self.report(Class::Unknown, "Unreadable", format!("Service {:?} cannot be read", key.name()));
+            }
+            None if self.get(Kind::RemoteService, key).is_some() => {
+                let message =
+                    format!("the operator makes Service {:?} once its RemoteService's peer has answered", key.name());
+                return self.report(Class::Unknown, "AwaitingImport", message);
             }
             None => return self.report_absent(Kind::Service, key, "ServiceNotFound"),
         };
@@ -117,14 +124,38 @@ impl<'a> Lookup<'a> {
 
     /// The Secret's certificate, or its last good one.
     pub fn identity(&mut self, key: &Key) -> Option<Identity> {
-        let secret = self.secret(key)?;
+        let secret = self.tls_secret(key)?;
+        self.identity_in(key, secret)
+    }
+
+    fn identity_in(&mut self, key: &Key, secret: &Secret) -> Option<Identity> {
         let stand_in = if secret.former_identity.is_some() { "; its last good certificate stays in use" } else { "" };
         self.usable(key, &secret.identity, stand_in).or_else(|| secret.former_identity.clone())
     }
 
     pub fn roots(&mut self, key: &Key) -> Option<Roots> {
-        let secret = self.secret(key)?;
+        let secret = self.tls_secret(key)?;
         self.usable(key, &secret.roots, "")
+    }
+
+    /// The certificate and the authorities in a RemoteService's Secret.
+    pub fn peer_certificates(&mut self, key: &Key) -> (Option<Identity>, Option<Roots>) {
+        if self.store.availability(Kind::Secret, key.namespace()).is_none() {
+            let message = format!("Secret {:?} is read only with --remote-services", key.name());
+            self.report(Class::Unresolved, "SecretsNotRead", message);
+            return (None, None);
+        }
+        let Some(secret) = self.secret(key) else { return (None, None) };
+        (self.identity_in(key, secret), self.usable(key, &secret.roots, ""))
+    }
+
+    /// A Secret that an Ingress or a policy names.
+    fn tls_secret(&mut self, key: &Key) -> Option<&'a Secret> {
+        if self.store.reads_tls_secrets() {
+            return self.secret(key);
+        }
+        self.report_unread(Kind::Secret, key, "SecretsNotRead");
+        None
     }
 
     fn secret(&mut self, key: &Key) -> Option<&'a Secret> {

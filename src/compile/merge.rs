@@ -1,6 +1,6 @@
 //! Which of a target's policies supplies each section.
 
-use crate::model::{Id, Key, Kind, Policy, Section};
+use crate::model::{Id, Key, Kind, Policy, Section, Service};
 use crate::routing::Scale;
 use crate::store::Store;
 
@@ -48,6 +48,20 @@ impl<'s> Merge<'s> {
 /// The policy whose `scale` applies to a target, and that section unless it has a mistake.
 pub fn scale_of<'s>(store: &'s Store, target: &Id) -> Option<(&'s Key, Option<Scale>)> {
     Merge::of(store, target).winner(Section::Scale).map(|(key, policy)| (key, policy.scale))
+}
+
+/// Whether the Service's traffic ends at pods that it selects. Any other could lead back to the cluster that it came from.
+pub fn is_exportable(service: &Service) -> bool {
+    service.selector.is_some() && service.external_name.is_none() && !service.is_imported
+}
+
+/// Whether some peer may use the Service.
+pub fn is_exported(store: &Store, key: &Key) -> bool {
+    let names_peers = || {
+        let merge = Merge::of(store, &(Kind::Service, key.clone()));
+        merge.section(Section::Export).is_some_and(|policy| !policy.export_to.is_empty())
+    };
+    store.count(Kind::RoutePolicy) > 0 && store.service(key).is_some_and(is_exportable) && names_peers()
 }
 
 /// Whether a policy says which addresses may call a Service. Rules that cannot be enforced count, as they close it.

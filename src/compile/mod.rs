@@ -8,6 +8,7 @@ mod compiler;
 mod confine;
 mod diagnose;
 mod guards;
+mod imports;
 mod lookup;
 mod merge;
 mod node;

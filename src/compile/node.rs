@@ -24,6 +24,8 @@ pub struct Rare {
     pub hosts: Vec<(HostPattern, Option<Identity>)>,
     /// The keys of the counts that its routes keep active.
     pub wake_with: Vec<Key>,
+    /// The key of the counts of its Service, if that is exported. Traffic from peers keeps its routes active.
+    pub woken_by: Option<Key>,
     /// The hosts that it names and may not use.
     pub refused_hosts: Vec<HostPattern>,
     /// An Ingress's backends that no ScaledObject scales, each with its Service.

@@ -64,7 +64,7 @@ pub fn attach(lookup: &mut Lookup<'_>, shared: &mut Shared, route: &Id) -> Optio
 }
 
 /// Adds the access rules of the policies that name another kind of object with the route's name, so that changing a
-/// route's kind never opens it. An adopted Service is left out, because it lives beside its routes and has its own rules.
+/// route's kind never opens it. An adopted or imported Service is left out, because it lives beside its routes and has its own rules.
 fn guard_by_name(lookup: &mut Lookup<'_>, own: &Merge<'_>, (own_kind, name): &Id, attached: &mut Option<Attached>) {
     let store = lookup.store;
     for kind in Kind::TARGETS {
@@ -77,7 +77,7 @@ fn guard_by_name(lookup: &mut Lookup<'_>, own: &Merge<'_>, (own_kind, name): &Id
         });
         for (key, given) in policies {
             if kind == Kind::Service
-                && matches!(lookup.get(kind, name), Some(Object::Service(it)) if it.adoption.is_some())
+                && matches!(lookup.get(kind, name), Some(Object::Service(it)) if it.adoption.is_some() || store.is_imported(name))
             {
                 break;
             }
@@ -184,6 +184,7 @@ pub fn build(lookup: &mut Lookup<'_>, merge: &Merge<'_>) -> Policy {
         scale: merge.section(Section::Scale).and_then(|given| given.scale).map(Box::new),
         awake: merge.section(Section::Awake).map(|given| given.awake.clone()).unwrap_or_default(),
         ask: merge.section(Section::Idle).and_then(|given| given.ask.clone()),
+        export_to: merge.section(Section::Export).map(|given| given.export_to.clone()).unwrap_or_default(),
         ..Policy::default()
     }
 }

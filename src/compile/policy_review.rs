@@ -1,9 +1,9 @@
 //! Finds the problems of a RoutePolicy itself.
 
 use super::lookup::Lookup;
-use super::merge::{Merge, Named};
+use super::merge::{Merge, Named, is_exportable};
 use super::policy;
-use crate::model::{Adoption, Class, Id, Key, Kind, Object, Policy, Section};
+use crate::model::{Adoption, Class, Id, Key, Kind, Object, Policy, Section, Service};
 use crate::store::Availability;
 
 pub fn review(lookup: &mut Lookup<'_>, key: &Key, given: &Policy) {
@@ -45,9 +45,8 @@ fn review_reference(lookup: &mut Lookup<'_>, given: &Policy, target: &Id) {
     };
     if kind == Kind::Ingress && lookup.store.ingress(&target.1).is_none() {
         lookup.report(Class::Unresolved, "TargetNotFound", format!("Ingress {name:?} is of another class"));
-    } else if matches!(object, Object::Service(service) if service.adoption.is_none()) {
-        let message = format!("Service {name:?} is not adopted: add wakegate.dev/proxy: \"true\" to its selector");
-        lookup.report(Class::Unresolved, "TargetNotAdopted", message);
+    } else if let Object::Service(service) = object {
+        review_service(lookup, given, &target.1, service);
     } else if kind == Kind::HttpScaledObject
         && lookup.get(Kind::InterceptorRoute, &target.1).is_some()
         && !given.targets.contains(&(Kind::InterceptorRoute, target.1.clone()))
@@ -56,8 +55,33 @@ fn review_reference(lookup: &mut Lookup<'_>, given: &Policy, target: &Id) {
             format!("HTTPScaledObject {name:?} is replaced by the InterceptorRoute of that name; target that instead");
         lookup.report(Class::Unresolved, "TargetNotFound", message);
     }
+    if given.sections.contains(&Section::Export) && given.targets.iter().all(|(kind, _)| *kind != Kind::Service) {
+        let message = format!("spec.export has no effect on {kind} {name:?}; target its Service instead");
+        lookup.report(Class::Rejected, "NotExportable", message);
+    }
     if given.scale.is_some() && matches!(kind, Kind::HttpScaledObject | Kind::InterceptorRoute) {
         let message = format!("spec.scale has no effect on {kind} {name:?}, which has scaling settings of its own");
+        lookup.report(Class::Warning, "ScaleIgnored", message);
+    }
+}
+
+fn review_service(lookup: &mut Lookup<'_>, given: &Policy, key: &Key, service: &Service) {
+    let (name, exports) = (key.name(), !given.export_to.is_empty());
+    let is_carried = service.adoption.is_some() || lookup.store.is_imported(key);
+    if exports && !is_exportable(service) {
+        let message =
+            format!("Service {name:?} is not exported: only a Service that selects pods of this cluster can be");
+        lookup.report(Class::Rejected, "NotExportable", message);
+    } else if !is_carried && !exports {
+        let message = format!("Service {name:?} is not adopted: add wakegate.dev/proxy: \"true\" to its selector");
+        lookup.report(Class::Unresolved, "TargetNotAdopted", message);
+    } else if !is_carried && given.sections.len() > 1 {
+        let message =
+            format!("Service {name:?} is not adopted, so the policy applies only to traffic from other clusters");
+        lookup.report(Class::Warning, "PeersOnly", message);
+    }
+    if given.scale.is_some() && lookup.store.is_imported(key) {
+        let message = format!("spec.scale has no effect on Service {name:?}, which the cluster that exports it scales");
         lookup.report(Class::Warning, "ScaleIgnored", message);
     }
 }

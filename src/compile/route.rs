@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::backends::Backends;
 use super::claims::claimed_as;
 use super::lookup::Lookup;
-use super::merge::scale_of;
+use super::merge::{is_exported, scale_of};
 use super::node::Rare;
 use super::ownership::Ownership;
-use super::{annotations, confine, policy, policy_review};
-use crate::model::{self, Class, Id, Ingress, Key, Kind, Object, RouteSpec, ServicePort};
+use super::{annotations, confine, imports, policy, policy_review};
+use crate::model::{self, Class, Id, Ingress, Key, Kind, Object, RouteSpec, ServicePort, service_subject};
 use crate::routing::{ColdStart, HostPattern, Route, RouteId, RouteKind, StaticRoute, Timeouts};
 use crate::store::Availability;
-use crate::wake::{App, Registry, SERVICE_MARK};
+use crate::wake::{App, Registry};
 
 pub struct Builder<'a> {
     pub lookup: Lookup<'a>,
@@ -38,7 +38,11 @@ impl Builder<'_> {
             }
             Object::Route(route) => vec![self.route(id, route)],
             Object::Ingress(_) => self.ingress(key, store.ingress(key)?),
-            Object::Service(_) => self.service(key, store.adopted(key)?),
+            Object::Service(_) => self.service(key, store.served(key)?),
+            Object::Remote(given) => {
+                imports::review(&mut self.lookup, key, given);
+                return Some(Vec::new());
+            }
             Object::Policy(given) => {
                 policy_review::review(&mut self.lookup, key, given);
                 return Some(Vec::new());
@@ -85,6 +89,8 @@ impl Builder<'_> {
         counts.configure(window.unwrap_or_default(), window.is_some());
         let kind =
             if *kind == Kind::InterceptorRoute { RouteKind::InterceptorRoute } else { RouteKind::HttpScaledObject };
+        let exported = target.as_ref().map(|it| &it.service).filter(|service| is_exported(self.lookup.store, service));
+        self.rare.woken_by = exported.map(service_subject);
         let target = target.as_ref().map(|target| self.backend(target));
         let mut route = Route::new(route_id(kind, key), given.created, Arc::clone(rules), target, counts);
         let Some(extras) = extras else {
@@ -133,7 +139,7 @@ impl Builder<'_> {
         let routes = given.backends.iter().map(|(target, rules)| {
             let counts = target.as_ref().map_or_else(
                 || Arc::clone(self.counts.unmatched()),
-                |target| self.counts.counts(&crate::wake::service_key(key.namespace(), target.service.name())),
+                |target| self.counts.counts(service_subject(&target.service).as_str()),
             );
             Route::new(
                 id.clone(),
@@ -155,7 +161,7 @@ impl Builder<'_> {
 
     /// Notes a backend of an Ingress that nothing would wake. That is a problem only while it has no pods.
     fn check_waking(&mut self, service: &Key, backend: &Arc<App>, has_scale: bool) {
-        let (store, subject) = (self.lookup.store, service.sibling(&format!("{SERVICE_MARK}{}", service.name())));
+        let (store, subject) = (self.lookup.store, service_subject(service));
         self.lookup.check_scaled_objects(&subject);
         // The operator writes the ScaledObject for these, and says on the Service if it cannot.
         let is_generated = has_scale || store.private_service(service).is_some();

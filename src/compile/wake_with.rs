@@ -25,14 +25,17 @@ impl WakeGraph {
     /// Adds or removes a node's edges.
     pub(super) fn set(&mut self, node: &Node, present: bool) {
         let wake_with = node.rare.as_ref().map_or(&[][..], |rare| &rare.wake_with);
-        for leader in node.routes.iter().map(|route| route.counts.key()) {
-            for follower in wake_with.iter().map(|key| key.as_str().into()) {
-                self.followers.set(leader, &follower, present);
-                self.leaders.set(&follower, leader, present);
+        let woken_by = node.rare.as_ref().and_then(|rare| rare.woken_by.as_ref());
+        for own in node.routes.iter().map(|route| route.counts.key()) {
+            let to_followers = wake_with.iter().map(|key| (Arc::clone(own), key.as_str().into()));
+            for (leader, follower) in to_followers.chain(woken_by.map(|key| (key.as_str().into(), Arc::clone(own)))) {
+                self.followers.set(&leader, &follower, present);
+                self.leaders.set(&follower, &leader, present);
+                self.touched.insert(leader);
             }
-            // A follower's counts may have just come or gone, which its leaders must hear of.
-            if !wake_with.is_empty() || !self.leaders.get(leader).is_empty() {
-                self.touched.insert(Arc::clone(leader));
+            // Its counts may have just come or gone, which its leaders must hear of, and new counts have no followers.
+            if !self.leaders.get(own).is_empty() || !self.followers.get(own).is_empty() {
+                self.touched.insert(Arc::clone(own));
             }
         }
     }

@@ -70,6 +70,8 @@ causes! {
     Unreachable = "unreachable",
     ResponseHeaderTimeout = "response_header_timeout",
     RequestTimeout = "request_timeout",
+    PeerUnavailable = "peer_unavailable",
+    NotExported = "not_exported",
     BackendTls = "backend_tls",
     BackendClosed = "backend_closed",
     BadResponse = "bad_response",

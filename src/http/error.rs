@@ -10,7 +10,7 @@ use crate::clock::Moment;
 use crate::net::BoxError;
 use crate::net::io::Stalled;
 use crate::telemetry::log::causes;
-use crate::upstream::{Fault, Prohibited};
+use crate::upstream::{Fault, Prohibited, Reason, RemoteFailure};
 use crate::wake::{Eviction, Refusal};
 
 /// Failures beyond one in this long are logged at debug level, so that an outage cannot flood the log.
@@ -71,6 +71,10 @@ pub(super) enum Error {
     HeaderTimeout,
     #[error("the request took too long")]
     RequestTimeout,
+    #[error("{}", .0.reason.for_callers())]
+    Remote(#[source] Box<RemoteFailure>),
+    #[error("the connection to the app's cluster ended without a response")]
+    TunnelBroken(#[source] BoxError),
     #[error("TLS to the app failed")]
     Tls(#[source] BoxError),
     #[error("the app closed the connection without a response")]
@@ -121,8 +125,12 @@ impl Error {
             Self::Unreachable(_) => (504, "connection_timeout", Cause::Unreachable),
             Self::HeaderTimeout => (504, "http_response_timeout", Cause::ResponseHeaderTimeout),
             Self::RequestTimeout => (504, "http_response_timeout", Cause::RequestTimeout),
+            Self::Remote(failure) if failure.reason == Reason::NotExported => {
+                (503, "destination_not_found", Cause::NotExported)
+            }
+            Self::Remote(_) => (503, "destination_unavailable", Cause::PeerUnavailable),
             Self::Tls(_) => (502, "tls_protocol_error", Cause::BackendTls),
-            Self::Broken(_) => (502, "connection_terminated", Cause::BackendClosed),
+            Self::Broken(_) | Self::TunnelBroken(_) => (502, "connection_terminated", Cause::BackendClosed),
             Self::BadResponse(_) => (502, "http_protocol_error", Cause::BadResponse),
         }
     }

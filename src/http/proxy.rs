@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use super::cache::Cache;
 use super::{Defaults, Options};
 use crate::net::listen::Client;
-use crate::upstream::{Pinned, Pool, PoolOptions};
+use crate::upstream::{Dialer, Pinned, Pool, PoolOptions};
 
 /// How much of the bodies of held requests is read ahead, for all of them together.
 pub(super) const READ_AHEAD_BYTES: usize = 4 * 1024 * 1024;
@@ -29,9 +29,11 @@ impl Proxy {
             workers: options.workers,
             max_idle: options.max_idle_connections,
             max_idle_per_peer: options.max_idle_connections_per_host,
-            capacity: options.capacity,
-            tls: options.tls.clone(),
-            egress: Arc::clone(&options.egress),
+            dialer: Dialer {
+                egress: Arc::clone(&options.egress),
+                capacity: options.capacity,
+                tls: options.tls.clone(),
+            },
         };
         Arc::new(Self {
             defaults: ArcSwap::from_pointee(options.defaults),

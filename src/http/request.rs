@@ -75,7 +75,11 @@ async fn hold_and_send(
         match sent {
             Ok(mut response) => {
                 if exchange.session.options().cold_start_header {
-                    let was_held = HeaderValue::from_static(if exchange.record.waited { "true" } else { "false" });
+                    // Only the other cluster knows whether an imported app had to wake.
+                    let was_held_there = || route.target.as_ref().is_some_and(|app| app.backend().outline().is_remote);
+                    let is_told = response.headers().get(COLD_START).is_some_and(|told| told == "true");
+                    let was_held = exchange.record.waited || (is_told && was_held_there());
+                    let was_held = HeaderValue::from_static(if was_held { "true" } else { "false" });
                     response.headers_mut().insert(COLD_START, was_held);
                 }
                 return Ok(response);

@@ -15,7 +15,8 @@ use crate::model::Kind;
 pub fn validate(kind: Kind, document: &Value) -> Vec<String> {
     static SCHEMAS: [OnceLock<Value>; Kind::ALL.len()] = [const { OnceLock::new() }; _];
     let schema = SCHEMAS[kind as usize].get_or_init(|| slim(schema_of(kind)));
-    let ours = matches!(kind, Kind::HttpScaledObject | Kind::InterceptorRoute | Kind::RoutePolicy);
+    let ours =
+        matches!(kind, Kind::HttpScaledObject | Kind::InterceptorRoute | Kind::RoutePolicy | Kind::RemoteService);
     let mut validator = Validator { strict: ours, found: Vec::new() };
     validator.value(schema, document, "");
     validator.found

@@ -12,6 +12,7 @@ use super::key::{Key, Kind};
 use super::metadata::{BODY_LABEL, Metadata};
 use super::object::{Object, Update};
 use super::policy::Policy;
+use super::remote_service::RemoteService;
 use super::route::Route;
 use super::scaled_object::ScaledObject;
 use super::scaling;
@@ -74,6 +75,7 @@ impl Decoder {
                 of_spec(Object::Route(Route::decode(kind, key, metadata, uid, spec).into()))
             }
             Kind::RoutePolicy => of_spec(Object::Policy(Policy::decode(key, created, spec).into())),
+            Kind::RemoteService => of_spec(Object::Remote(RemoteService::decode(key, created, spec).into())),
             Kind::Ingress => {
                 let ingress = Ingress::decode(key, metadata, uid, spec, self.ingress_class.as_deref())?;
                 of_spec(ingress.map_or(Object::Ignored, |ingress| Object::Ingress(ingress.into())))

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::wake::service_key;
+
 /// The kinds of object that a feed can carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Kind {
@@ -10,6 +12,7 @@ pub enum Kind {
     InterceptorRoute,
     Ingress,
     RoutePolicy,
+    RemoteService,
     IngressClass,
     Service,
     EndpointSlice,
@@ -26,11 +29,12 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::HttpScaledObject,
         Self::InterceptorRoute,
         Self::Ingress,
         Self::RoutePolicy,
+        Self::RemoteService,
         Self::IngressClass,
         Self::Service,
         Self::EndpointSlice,
@@ -52,6 +56,7 @@ impl Kind {
             Self::InterceptorRoute => ("http.keda.sh/v1beta1", "InterceptorRoute", "interceptorroutes"),
             Self::Ingress => ("networking.k8s.io/v1", "Ingress", "ingresses"),
             Self::RoutePolicy => ("wakegate.dev/v1alpha1", "RoutePolicy", "routepolicies"),
+            Self::RemoteService => ("wakegate.dev/v1alpha1", "RemoteService", "remoteservices"),
             Self::IngressClass => ("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
             Self::Service => ("v1", "Service", "services"),
             Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
@@ -134,6 +139,11 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// How a trigger names a Service. It is also the key of the Service's counts.
+pub fn service_subject(service: &Key) -> Key {
+    Key(service_key(service.namespace(), service.name()).into())
 }
 
 /// Names one object.

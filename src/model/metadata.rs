@@ -26,6 +26,16 @@ pub struct Metadata {
     /// Only those that wakegate reads, so that gaining another is not a change.
     #[serde(deserialize_with = "annotations::of_interest")]
     pub(super) annotations: BTreeMap<String, String>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Owner {
+    api_version: String,
+    kind: String,
+    name: String,
+    controller: Option<bool>,
 }
 
 impl Metadata {
@@ -44,6 +54,12 @@ impl Metadata {
             namespace => namespace,
         };
         Key::new(namespace, &self.name)
+    }
+
+    /// Whether the object's controller is the RemoteService of the same name.
+    pub(super) fn belongs_to_remote_service(&self) -> bool {
+        let ours = (Kind::RemoteService.api_version(), Kind::RemoteService.name(), &self.name, Some(true));
+        self.owner_references.iter().flatten().any(|it| (&*it.api_version, &*it.kind, &it.name, it.controller) == ours)
     }
 
     pub fn service_name(&self) -> Option<&str> {

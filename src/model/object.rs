@@ -7,6 +7,7 @@ use super::ingress::{Ingress, IngressClass};
 use super::key::Id;
 use super::labels::Labels;
 use super::policy::Policy;
+use super::remote_service::RemoteService;
 use super::route::Route;
 use super::scaled_object::ScaledObject;
 use super::scaling;
@@ -18,6 +19,7 @@ pub enum Object {
     Ingress(Box<Ingress>),
     IngressClass(IngressClass),
     Policy(Box<Policy>),
+    Remote(Box<RemoteService>),
     ScaledObject(Arc<ScaledObject>),
     Service(Box<Service>),
     Slice(Box<Slice>),

@@ -57,6 +57,8 @@ pub struct Policy {
     pub affinity_cookie: Option<Arc<str>>,
     pub awake: Box<[Hours]>,
     pub ask: Option<Box<Ask>>,
+    /// Identities, in the form in which a peer's certificate gives them.
+    pub export_to: Box<[Box<str>]>,
 }
 
 pub struct DontWake {
@@ -178,6 +180,7 @@ impl Policy {
             let after = self.keep(fields::duration("spec.idle.connectionsAfter", text));
             self.idle_connections_after = after.filter(|after| !after.is_zero());
         }
+        self.export_to = spec.export.and_then(|given| self.keep(identities(&given.to))).unwrap_or_default();
         self.affinity_cookie = spec.affinity.and_then(|given| self.keep(cookie_name(given.cookie)));
         self.limits = spec.limits.and_then(|given| self.keep(limits(&given)));
         let expressions = spec.dont_wake.iter().flatten().filter(|given| given.user_agent.is_some()).count();
@@ -253,6 +256,23 @@ fn scale(given: &api::Scale) -> Result<Scale, String> {
         concurrency: count("spec.scale.concurrency", 1, given.concurrency)?,
         rate: count("spec.scale.rate", 1, given.rate)?,
     })
+}
+
+/// There are no patterns, because one that matched more than was meant would open the Service to strangers.
+fn identities(given: &[String]) -> Result<Box<[Box<str>]>, String> {
+    let names = fields::each("spec.export.to", given, |text| {
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        if text.contains('*') {
+            Err(format!("wildcards are not supported, so list each name; found {text:?}"))
+        } else if text.contains(':') && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            Ok(text.as_str().into())
+        } else if values::is_name(&name) && name.parse::<std::net::IpAddr>().is_err() {
+            Ok(name.into())
+        } else {
+            Err(format!("expected a DNS name, or a URI such as spiffe://example.com/east, found {text:?}"))
+        }
+    });
+    names.map(Into::into)
 }
 
 fn cookie_name(given: String) -> Result<Arc<str>, String> {

@@ -18,10 +18,11 @@ pub enum Section {
     Idle,
     Affinity,
     Awake,
+    Export,
 }
 
 impl Section {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::AllowCidrs,
         Self::Tls,
         Self::Limits,
@@ -36,6 +37,7 @@ impl Section {
         Self::Idle,
         Self::Affinity,
         Self::Awake,
+        Self::Export,
     ];
 
     /// Its field in the spec.
@@ -55,6 +57,7 @@ impl Section {
             Self::Idle => "idle",
             Self::Affinity => "affinity",
             Self::Awake => "awake",
+            Self::Export => "export",
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Service {
     pub cluster_ips: Box<[IpAddr]>,
     pub labels: Labels,
     pub adoption: Option<Adoption>,
+    /// The operator has made it for the RemoteService of the same name.
+    pub is_imported: bool,
     /// A digest of its UID, which clients outside the cluster cannot know.
     pub secret: u64,
     /// What in its spec keeps wakegate from carrying its traffic.
@@ -58,6 +60,8 @@ pub struct NamedPort {
     /// The same, if it is a name.
     pub target_name: Option<Arc<str>>,
     pub protocol: AppProtocol,
+    /// `appProtocol` as it is written.
+    pub app_protocol: Option<Box<str>>,
     pub carriage: Carriage,
     pub node_port: Option<u16>,
 }
@@ -125,6 +129,7 @@ impl Service {
         let terms: Vec<_> = spec.selector.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
         let cluster_ips = spec.cluster_ips.as_deref().unwrap_or(spec.cluster_ip.as_slice());
         let is_headless = cluster_ips.iter().any(|address| address == "None");
+        let is_imported = metadata.belongs_to_remote_service();
         let policies = [&spec.internal_traffic_policy, &spec.external_traffic_policy];
         let obstacles = [
             (external_name.is_some(), Obstacle::ExternalName),
@@ -136,7 +141,8 @@ impl Service {
         ];
         Ok(Self {
             labels: metadata.labels(),
-            adoption,
+            adoption: adoption.filter(|_| !is_imported),
+            is_imported,
             secret: short_digest(&metadata.uid),
             obstacle: obstacles.into_iter().find_map(|(applies, obstacle)| applies.then_some(obstacle)),
             ports: tcp_ports(spec.ports),
@@ -244,7 +250,7 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
     let tcp = ports.into_iter().flatten().filter(WirePort::is_tcp);
     tcp.filter_map(|port| {
         let (carriage, node_port) = (port.carriage(), port.node_port);
-        let protocol = match port.app_protocol.map(|name| name.to_ascii_lowercase()).as_deref() {
+        let protocol = match port.app_protocol.as_deref().map(str::to_ascii_lowercase).as_deref() {
             Some("kubernetes.io/h2c") => AppProtocol::H2c,
             Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
             _ => AppProtocol::Http,
@@ -260,6 +266,7 @@ fn tcp_ports(ports: Option<Vec<WirePort>>) -> Box<[NamedPort]> {
             target,
             target_name,
             protocol,
+            app_protocol: port.app_protocol.map(Into::into),
             carriage,
             node_port,
         })

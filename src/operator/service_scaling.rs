@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::client::{Client, Error};
 use super::conditions::{Condition, Fault, SCALED};
 use super::route::Context;
-use super::surroundings::{Neighbour, services_of, subject};
+use super::surroundings::{Neighbour, services_of};
 pub use super::surroundings::{Surroundings, affected};
 use super::values::{items, text};
 use super::workload_scaled_object::{self as generated, Member};
 use super::workloads::{self, Candidate};
-use crate::model::{Adoption, Key, Kind, ScaledObject, Workload};
+use crate::model::{Adoption, Key, Kind, ScaledObject, Workload, service_subject};
 use crate::routing::Scale;
 use crate::workload::path;
 
@@ -71,7 +71,7 @@ pub async fn settle(
 
 /// Stops scaling the workload behind a Service that is no longer adopted, and wakes it.
 pub async fn give_back(client: &Client, service: &Key) -> Result<(), Error> {
-    let (kind, subject, mut naming) = (Kind::ScaledObject, subject(service), Vec::new());
+    let (kind, subject, mut naming) = (Kind::ScaledObject, service_subject(service), Vec::new());
     let collection = path(kind.api_version(), service.namespace(), &[kind.plural()]);
     let listed = workloads::list(client, &collection, "", |object: Value| {
         let key = service.sibling(text(&object["metadata"]["name"]));
@@ -253,7 +253,7 @@ impl<'a> Job<'a> {
         group: &Group<'_>,
     ) -> Result<(&'static str, String), Stop> {
         let (name, workload, service) = (key.name(), &theirs.workload, self.around.key.name());
-        if !theirs.subjects.contains(&subject(&self.around.key)) {
+        if !theirs.subjects.contains(&service_subject(&self.around.key)) {
             let message = format!(
                 "ScaledObject {name} scales {workload} without regard to this Service: add an external-push trigger \
                  with scalerAddress: {} and service: {service}",
@@ -270,7 +270,7 @@ impl<'a> Job<'a> {
                 return Err(stop("NoOtherTrigger", &message));
             }
             let uncounted =
-                group.seen.iter().map(|(it, _)| &it.key).filter(|it| !theirs.subjects.contains(&subject(it)));
+                group.seen.iter().map(|(it, _)| &it.key).filter(|it| !theirs.subjects.contains(&service_subject(it)));
             group.rule_out(uncounted.chain(group.unseen.iter().copied()), workload)?;
         }
         check_ready(key, theirs)?;

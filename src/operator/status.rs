@@ -103,7 +103,8 @@ impl<'a> Update<'a> {
             }
             entries.push(entry);
         }
-        entries.extend(stored(object).iter().filter(|it| is_foreign(it)).cloned());
+        let is_written = |entry: &Value| conditions.iter().any(|condition| entry["type"] == condition.name);
+        entries.extend(stored(object).iter().filter(|it| is_foreign(it) && !is_written(it)).cloned());
         Self { entries, news }
     }
 }

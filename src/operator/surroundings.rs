@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::workloads::may_overlap;
 use crate::compile::scale_of;
-use crate::model::{Adoption, Id, Key, Kind, Map, Object, ScaledObject, private_name};
+use crate::model::{Adoption, Id, Key, Kind, Map, Object, ScaledObject, private_name, service_subject};
 use crate::routing::Scale;
 use crate::store::{Availability, Store};
 use crate::wake::SERVICE_MARK;
@@ -54,7 +54,7 @@ impl Surroundings {
             _ => None,
         });
         // Leaving out ours for other apps spares this Service a job whenever one of them changes.
-        let subjects: Vec<_> = services.iter().map(|it| &it.key).chain([key]).map(subject).collect();
+        let subjects: Vec<_> = services.iter().map(|it| &it.key).chain([key]).map(service_subject).collect();
         let is_relevant =
             |it: &ScaledObject| it.generated.is_none() || it.subjects.iter().any(|it| subjects.contains(it));
         let mut scaled_objects: Vec<_> = all.filter(|(_, it)| is_relevant(it)).collect();
@@ -75,14 +75,9 @@ impl Surroundings {
 
     /// The ScaledObjects with a trigger for the Service.
     pub fn naming(&self) -> impl Iterator<Item = &(Key, Arc<ScaledObject>)> {
-        let subject = subject(&self.key);
+        let subject = service_subject(&self.key);
         self.scaled_objects.iter().filter(move |(_, it)| it.subjects.contains(&subject))
     }
-}
-
-/// How a trigger names a Service.
-pub fn subject(service: &Key) -> Key {
-    service.sibling(&format!("{SERVICE_MARK}{}", service.name()))
 }
 
 /// The Services that the triggers of a ScaledObject name.

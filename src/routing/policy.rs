@@ -42,6 +42,8 @@ pub struct Policy {
     pub scale: Option<Box<Scale>>,
     pub awake: Box<[Hours]>,
     pub ask: Option<Box<Ask>>,
+    /// The identities of the peers that may use the Service.
+    pub export_to: Box<[Box<str>]>,
 }
 
 /// How pods are asked whether their app may sleep.

@@ -1,10 +1,12 @@
 //! A route, compiled: it already holds everything that its requests need.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Access, Policy, Rule, StaticReply};
+use crate::upstream::ListedPort;
 use crate::wake::{App, RouteCounts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,7 +59,8 @@ pub struct Route {
     pub rules: Arc<[Rule]>,
     /// The first static route is not the user's. It answers 404 for hosts that belong to other namespaces.
     pub excludes_hosts: bool,
-    /// Set for a port of an adopted Service. Such a route has no rules, and takes all that comes to its own listener.
+    /// Set for a port of a Service that is adopted, imported or exported. Such a route has no rules. It takes all that
+    /// comes to its own listener, and all that peers send to that port.
     pub port: Option<Box<ServedPort>>,
 }
 
@@ -69,6 +72,8 @@ pub struct ServedPort {
     pub carriage: Carriage,
     /// The Service's own address may lead back to wakegate, and there is no private Service to dial instead.
     pub must_dial_pods: bool,
+    /// All ports of the Service, if it is exported. Its policy says to whom.
+    pub exported: Option<Arc<[ListedPort]>>,
 }
 
 /// How a Service port's traffic is carried.
@@ -117,6 +122,21 @@ impl Route {
 
     pub fn is_raw_tcp(&self) -> bool {
         self.port.as_ref().is_some_and(|port| port.carriage == Carriage::Tcp)
+    }
+
+    pub fn has_fallback(&self) -> bool {
+        self.cold_start.as_ref().is_some_and(|cold| cold.fallback.is_some())
+    }
+
+    /// Why its access rules keep out a connection from this address, whatever that goes on to send.
+    pub fn refusal_for_tcp(&self, client: IpAddr) -> Option<&'static str> {
+        self.policy.as_ref()?.access.as_ref()?.refusal_for_tcp(client)
+    }
+
+    /// The ports of its Service, if that is exported to a peer with one of these names.
+    pub fn exported_to(&self, names: &[Box<str>]) -> Option<&Arc<[ListedPort]>> {
+        let is_named = self.policy.as_ref()?.export_to.iter().any(|name| names.contains(name));
+        self.port.as_ref()?.exported.as_ref().filter(|_| is_named)
     }
 
     /// Whether its traffic goes straight to pods, whatever the process does otherwise.

@@ -18,8 +18,10 @@ pub struct Table {
     catch_all: Arc<Node>,
     /// The routes that put access rules on only some paths, by the name of their Service.
     guarded_paths: Sharded<Vec<Arc<Route>>>,
-    /// The routes of adopted Services, by the names of their ports.
+    /// The routes of Services, by the names of their ports.
     ports: Sharded<Option<Arc<Route>>>,
+    /// One route of each exported Service, by `namespace/name`.
+    exports: Sharded<Option<Arc<Route>>>,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,7 @@ impl Table {
     }
 
     pub fn insert(&mut self, route: &Arc<Route>) {
-        self.set_port(route, Some(Arc::clone(route)));
+        self.set_port(route, Some(route));
         self.edit_guarded_paths(route, |routes| routes.push(Arc::clone(route)));
         for (index, rule) in route.rules.iter().enumerate() {
             for host in rule.hosts() {
@@ -71,13 +73,22 @@ impl Table {
         }
     }
 
-    fn set_port(&mut self, route: &Route, to: Option<Arc<Route>>) {
-        if let Some(port) = &route.port {
-            self.ports.edit(&port.name, |slot| {
-                *slot = to;
-                slot.is_some()
-            });
+    /// The routes of one Service are inserted together and removed together.
+    fn set_port(&mut self, route: &Route, to: Option<&Arc<Route>>) {
+        let Some(port) = &route.port else { return };
+        let set = |slot: &mut Option<Arc<Route>>| {
+            *slot = to.cloned();
+            slot.is_some()
+        };
+        self.ports.edit(&port.name, set);
+        if port.exported.is_some() {
+            self.exports.edit(&format!("{}/{}", route.id.namespace, route.id.name).into(), set);
         }
+    }
+
+    /// A route of the exported Service `namespace/name`.
+    pub fn export(&self, service: &str) -> Option<&Arc<Route>> {
+        self.exports.get(service)?.as_ref()
     }
 
     /// The route of the Service port `namespace/name:port`.

@@ -224,6 +224,7 @@ impl Feed {
     }
 
     fn replace(&mut self, updates: Vec<Update>) {
+        self.store.is_from_files = true;
         for (_, state) in &mut self.store.subscriptions {
             *state = Some(Availability::Available);
         }

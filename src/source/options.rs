@@ -29,11 +29,13 @@ pub struct Options {
     /// Empty means all.
     pub namespaces: Vec<String>,
     pub ignored_namespaces: Vec<String>,
-    /// Without it, no Ingress or Secret is read.
+    /// Without it, no Ingress is read, and no Secret that an Ingress or a policy names.
     pub ingress_class: Option<String>,
     pub hosts: HostOptions,
     /// The ConfigMap that records the ports of adopted Services. Without it, no Service in a cluster is adopted.
     pub service_ports: Option<Key>,
+    /// Whether the Secrets of RemoteServices are read.
+    pub remote_services: bool,
 }
 
 /// The settings of host ownership.
@@ -57,11 +59,10 @@ impl Options {
         ];
         kinds.extend(more);
         if self.ingress_class.is_some() {
-            kinds.extend([
-                (Kind::Ingress, Need::Required),
-                (Kind::IngressClass, Need::Optional),
-                (Kind::Secret, Need::Optional),
-            ]);
+            kinds.extend([(Kind::Ingress, Need::Required), (Kind::IngressClass, Need::Optional)]);
+        }
+        if self.ingress_class.is_some() || self.remote_services {
+            kinds.push((Kind::Secret, Need::Optional));
         }
         let mut all = self.subscriptions(&kinds);
         if let Some(key) = self.hosts.claims.clone() {

@@ -14,6 +14,7 @@ use crate::compile::{Compiler, Guards};
 use crate::health::Health;
 use crate::model::{Assignment, Class, Id, Key, Kind, Object, Problem, Purpose, Set, assignments};
 use crate::net::tls::Hosts;
+use crate::peer::Import;
 use crate::routing::Table;
 use crate::store::{Changes, Need, Scope, Subscription};
 use crate::upstream::Egress;
@@ -32,6 +33,9 @@ pub struct Outputs {
     pub egress: Arc<Egress>,
     pub tls: Arc<ArcSwap<Hosts>>,
     pub ports: watch::Sender<WantedPorts>,
+    /// It is set to true after each new table.
+    pub published: watch::Sender<bool>,
+    pub imports: watch::Sender<Vec<Import>>,
     /// A ConfigMap to follow, and where its data goes. The data is empty while it is missing.
     pub settings: Option<(Key, watch::Sender<BTreeMap<String, String>>)>,
 }
@@ -58,6 +62,9 @@ impl Publisher {
             });
         }
         let is_from_files = matches!(options.origin, Origin::Manifests(_));
+        if options.remote_services || is_from_files {
+            subscriptions.extend(options.subscriptions(&[(Kind::RemoteService, Need::IfInstalled)]));
+        }
         if let Some(key) = options.service_ports.clone().filter(|_| !is_from_files) {
             let scope = Scope::Object(key);
             subscriptions.push(Subscription { kind: Kind::ServicePorts, need: Need::Required, scope });
@@ -103,13 +110,16 @@ impl Publisher {
         }
         if applied.table_changed {
             self.outputs.table.store(Arc::new(self.compiler.table.clone()));
+            self.outputs.published.send_replace(true);
             metrics::TABLE_UPDATES.inc();
             metrics::ROUTES.set(self.compiler.routed.try_into().unwrap_or(i64::MAX));
         }
+        if applied.imports_changed {
+            self.outputs.imports.send_replace(self.compiler.imports());
+        }
         // After the table, so that no port opens before its route is there.
-        if changes.are_first
-            || changes.objects.iter().any(|(kind, _)| [Kind::ServicePorts, Kind::Service].contains(kind))
-        {
+        let source_of_ports = if self.is_from_files { Kind::Service } else { Kind::ServicePorts };
+        if changes.are_first || changes.objects.iter().any(|(kind, _)| *kind == source_of_ports) {
             let wanted = self.wanted_ports();
             self.outputs.ports.send_if_modified(|ports| std::mem::replace(ports, wanted) != *ports);
         }
@@ -144,7 +154,9 @@ impl Publisher {
         let services =
             self.is_from_files.then(|| store.all(Kind::Service).map(|(key, _)| key).collect::<BTreeSet<_>>());
         for key in services.into_iter().flatten() {
-            let service = store.adopted(key).filter(|service| service.obstacle.is_none());
+            let service = store
+                .service(key)
+                .filter(|it| (it.adoption.is_some() && it.obstacle.is_none()) || store.is_imported(key));
             for port in service.into_iter().flat_map(|service| &service.ports) {
                 let name: Arc<str> = Assignment { service: key.clone(), port: port.number }.to_string().into();
                 let owner = wanted.entry(port.node_port.unwrap_or(port.number)).or_insert_with(|| Arc::clone(&name));

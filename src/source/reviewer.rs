@@ -26,6 +26,7 @@ impl Reviewer {
         let mut more = vec![Kind::RoutePolicy, Kind::Service, Kind::ScaledObject];
         // Pods matter only for telling that nothing will wake an Ingress's backend.
         more.extend(options.ingress_class.as_ref().map(|_| Kind::EndpointSlice));
+        more.extend(options.service_ports.as_ref().map(|_| Kind::RemoteService));
         let more: Vec<_> = more.into_iter().map(|kind| (kind, Need::Optional)).collect();
         let subscriptions = options.for_routes(&more);
         let compiler = Compiler::new(Arc::new(Registry::new(false)), options.hosts.shared.clone(), true);

@@ -52,7 +52,11 @@ impl Snapshot {
                 return Err(watch::Error(format!("listing {name}: {cause}")).into());
             }
         };
-        let skipped = health.checks().into_iter().filter(|check| matches!(check.state, State::Skipped(_))).collect();
+        // Few clusters import Services, so RemoteServices are missed only where a Service belongs to one.
+        let imports = feed.store.all(Kind::Service).any(|(key, _)| feed.store.is_imported(key));
+        let is_missed = |check: &Check| imports || !check.name.starts_with(Kind::RemoteService.plural());
+        let skipped = health.checks().into_iter().filter(|it| matches!(it.state, State::Skipped(_)) && is_missed(it));
+        let skipped = skipped.collect();
         Ok(Self { skipped, ..Self::compile(feed.store, &changes, options) })
     }
 
@@ -76,6 +80,7 @@ impl Snapshot {
             ingress_class: Some("wakegate".into()),
             hosts: super::options::HostOptions::default(),
             service_ports: None,
+            remote_services: true,
         };
         let loader = loader(&options);
         let Loaded { updates, mistakes } = loader.load_bytes(&file, bytes);
@@ -132,9 +137,15 @@ impl Snapshot {
         // Files seldom hold the ScaledObject that the operator writes.
         let is_generated = !self.files.is_empty()
             && (has_scale
-                || route.port.as_ref().is_some_and(|port| !port.must_dial_pods)
+                || (route.port.is_some() && self.store.private_service(&compile::id_of(route).1).is_some())
                 || self.store.get(Kind::HttpScaledObject, &subject).is_some());
         !is_generated && self.store.lacks_scaled_object(&subject)
+    }
+
+    /// Whether callers in this cluster reach the route's Service through wakegate. They pass by one that is only exported.
+    pub fn carries(&self, route: &Route) -> bool {
+        let (_, key) = compile::id_of(route);
+        self.store.is_imported(&key) || self.store.service(&key).is_some_and(|service| service.adoption.is_some())
     }
 
     pub fn diagnose(&self, id: &(Kind, Key)) -> Diagnosis {
@@ -152,6 +163,7 @@ fn subscriptions(options: &Options) -> Vec<Subscription> {
     let more = [
         (Kind::RoutePolicy, Need::Optional),
         (Kind::ScaledObject, Need::Optional),
+        (Kind::RemoteService, Need::Optional),
         (Kind::Service, Need::Required),
         (Kind::EndpointSlice, Need::Required),
     ];

@@ -33,6 +33,7 @@ impl Rig {
         let options = Options {
             origin: Origin::Manifests("unused".into()),
             service_ports: None,
+            remote_services: true,
             namespaces: Vec::new(),
             ignored_namespaces: Vec::new(),
             ingress_class: Some("ours".into()),
@@ -40,6 +41,7 @@ impl Rig {
         };
         let subscriptions = options.for_routes(&[
             (Kind::RoutePolicy, Need::Optional),
+            (Kind::RemoteService, Need::Optional),
             (Kind::Service, Need::Optional),
             (Kind::EndpointSlice, Need::Optional),
         ]);
@@ -160,7 +162,15 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
             if random.bool() {
                 service["spec"]["selector"]["wakegate.dev/proxy"] = "true".into();
             }
+            if random.u8(..4) == 0 {
+                let owner = json!({"apiVersion": "wakegate.dev/v1alpha1", "kind": "RemoteService", "name": name, "controller": true});
+                service["metadata"]["ownerReferences"] = json!([owner]);
+            }
             service
+        }
+        3 if random.bool() => {
+            let peer = json!({"address": "west.test:1", "secretName": "west"});
+            object(Kind::RemoteService, name, json!({"peer": peer, "service": {"namespace": "far", "name": other}}))
         }
         3 => slice(name, other, &["192.0.2.1", "192.0.2.2"][..random.usize(..3)]),
         4 | 5 => {
@@ -178,6 +188,7 @@ fn random_object(random: &mut fastrand::Rng) -> Value {
         _ => {
             let allow = random.choice([json!(["192.0.2.0/24"]), json!(["nonsense"]), Value::Null]);
             let mut spec = json!({"wakeWith": random.bool().then_some([other]), "allowCIDRs": allow});
+            spec["export"] = json!(random.bool().then(|| json!({"to": ["east.test"]})));
             if random.bool() {
                 spec["targetRefs"] = json!([{"kind": kind, "name": host}]);
             } else {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::subscription::{Availability, Subscription};
-use crate::model::{Adoption, Service, assignments, private_name};
+use crate::model::{Adoption, RemoteService, Service, assignments, private_name};
 use crate::model::{Id, Ingress, IngressClass, Key, Kind, Map, Object, Policy, ScaledObject, Set, Slice, Update};
 
 /// What has to be compiled again. An object may be listed because a related one has changed.
@@ -54,6 +54,8 @@ pub struct Store {
     /// `None` until the subscription has been listed or refused.
     pub subscriptions: Vec<(Subscription, Option<Availability>)>,
     ingress_class: Option<Key>,
+    /// The objects come from manifests, which no operator completes.
+    pub is_from_files: bool,
     slices_by_service: Index<Key, Key>,
     adopted_by_private: Index<Key, Key>,
     ports_by_service: Index<Key, u16>,
@@ -74,6 +76,7 @@ impl Store {
             epoch: Epoch::default(),
             subscriptions: subscriptions.into_iter().map(|subscription| (subscription, None)).collect(),
             ingress_class: ingress_class.map(|name| Key::new("", name)),
+            is_from_files: false,
             slices_by_service: Index::default(),
             adopted_by_private: Index::default(),
             ports_by_service: Index::default(),
@@ -120,9 +123,37 @@ impl Store {
         }
     }
 
-    /// The Service, if it has ports on the interceptors or asks for them. One that is given back keeps them a while.
-    pub fn adopted(&self, key: &Key) -> Option<&Service> {
-        self.service(key).filter(|service| service.adoption.is_some() || self.has_ports(key))
+    /// The Service, if it has ports on the interceptors or asks for them, or a policy names it for export. One that is
+    /// given back keeps its ports a while.
+    pub fn served(&self, key: &Key) -> Option<&Service> {
+        let is_named_for_export = || {
+            let named = self.policies_by_target.get(&(Kind::Service, key.clone()));
+            named.iter().filter_map(|key| self.policy(key)).any(|(_, policy)| !policy.export_to.is_empty())
+        };
+        let is_served = |it: &&Service| {
+            it.adoption.is_some() || self.has_ports(key) || self.is_imported(key) || is_named_for_export()
+        };
+        self.service(key).filter(is_served)
+    }
+
+    pub fn remote_service(&self, key: &Key) -> Option<&RemoteService> {
+        match self.get(Kind::RemoteService, key)? {
+            Object::Remote(remote) => Some(remote),
+            _ => None,
+        }
+    }
+
+    /// Whether the Service stands for the RemoteService of its name. In files, one without a selector does.
+    pub fn is_imported(&self, key: &Key) -> bool {
+        self.service(key).is_some_and(|service| {
+            let is_blank = service.selector.is_none() && service.external_name.is_none();
+            service.is_imported || (self.is_from_files && is_blank && self.remote_service(key).is_some())
+        })
+    }
+
+    /// Whether the Secrets that Ingresses and policies name are read. A RemoteService's may be read without them.
+    pub fn reads_tls_secrets(&self) -> bool {
+        self.ingress_class.is_some()
     }
 
     pub fn has_ports(&self, service: &Key) -> bool {
@@ -177,7 +208,7 @@ impl Store {
     fn is_selected(&self, kind: Kind, key: &Key, policy: &Policy) -> bool {
         self.get(kind, key).and_then(Object::labels).is_some_and(|labels| policy.selects(labels))
             && (kind != Kind::Ingress || self.ingress(key).is_some())
-            && (kind != Kind::Service || self.adopted(key).is_some())
+            && (kind != Kind::Service || self.served(key).is_some())
     }
 
     pub fn in_namespace(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = (&Key, &Object)> {
@@ -239,10 +270,11 @@ impl Store {
     }
 
     pub fn is_named(&self, secret: &Key) -> bool {
-        self.namers_by_secret
-            .get(secret)
-            .iter()
-            .any(|(kind, key)| *kind != Kind::Ingress || self.ingress(key).is_some())
+        self.namers_by_secret.get(secret).iter().any(|(kind, key)| match kind {
+            Kind::Ingress => self.ingress(key).is_some(),
+            Kind::RemoteService => true,
+            _ => self.reads_tls_secrets(),
+        })
     }
 
     pub fn named_secrets(&self) -> impl Iterator<Item = &Key> {
@@ -339,6 +371,11 @@ impl Store {
                 }
                 secrets.extend(policy.secrets());
             }
+            Object::Remote(remote) => {
+                secrets.extend(remote.spec.iter().map(|spec| &spec.secret));
+                self.changes.note_object(Kind::Service, key);
+                self.note_endpoints(key);
+            }
             Object::Ingress(ingress) => secrets.extend(ingress.secrets()),
             Object::ScaledObject(scaled_object) => {
                 for subject in &scaled_object.subjects {
@@ -367,7 +404,7 @@ impl Store {
     fn note_selectors(&mut self, key: &Key, object: &Object) {
         let is_concerned = |(_, policy): &(&Key, &Policy)| {
             // A route's twin shares its policies, whatever its own labels are.
-            matches!(object, Object::Policy(_) | Object::Route(_))
+            matches!(object, Object::Policy(_) | Object::Route(_) | Object::Remote(_))
                 || object.labels().is_some_and(|it| policy.selects(it))
         };
         let concerned: Vec<_> = match object {

@@ -5,8 +5,8 @@
 //! ```
 
 use std::future::poll_fn;
-use std::sync::Arc;
 
+use super::access::admitted_route;
 use super::hold::{self, Caller};
 use super::options::Options;
 use super::record::{Error, Record};
@@ -15,7 +15,6 @@ use crate::clock::Moment;
 use crate::net::io::Socket;
 use crate::net::listen::{Accepted, ConnectionPermit};
 use crate::net::memory::cost;
-use crate::routing::Route;
 use crate::wake::IdleCount;
 
 pub struct Proxy {
@@ -45,11 +44,11 @@ impl Proxy {
         permit: &ConnectionPermit,
         record: &mut Record<'_>,
     ) -> Result<(), Error> {
-        let (options, memory) = (&self.options, self.options.capacity.memory);
+        let (options, memory) = (&self.options, self.options.dialer.capacity.memory);
         if permit.is_surplus() {
             return Err(Error::Overloaded);
         }
-        let route = self.admitted_route(record)?;
+        let route = admitted_route(options, record)?;
         let app = route.target.as_ref().ok_or(Error::NoRoute)?;
         let may_wake = !route.policy.iter().flat_map(|policy| &policy.dont_wake).any(|it| it.has_only(record.client));
         let is_awake = app.is_ready();
@@ -60,10 +59,6 @@ impl Proxy {
         let served = async {
             let caller = Caller { route: &route, app, pass: &pass, may_wake, client, up: &mut up };
             let (backend, lease, mut hold) = Box::pin(hold::until_connected(options, caller, record)).await?;
-            // The rules may have changed during the wait.
-            if record.waited {
-                self.admitted_route(record)?;
-            }
             let _memory = memory.charge(cost::CONNECTION);
             pass.ticket().note_pod(lease.pod());
             let idle = route
@@ -79,14 +74,5 @@ impl Proxy {
         };
         (record.from_client, record.to_client) = (up.moved, down.moved);
         result
-    }
-
-    fn admitted_route(&self, record: &Record<'_>) -> Result<Arc<Route>, Error> {
-        let route = self.options.table.load().on_port(record.port).cloned().ok_or(Error::NoRoute)?;
-        let access = route.policy.as_ref().and_then(|policy| policy.access.as_ref());
-        match access.and_then(|access| access.refusal_for_tcp(record.client)) {
-            Some(reason) => Err(Error::Forbidden(reason)),
-            None => Ok(route),
-        }
     }
 }

@@ -2,12 +2,11 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::task::{Poll, ready};
-use std::time::Duration;
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep_until;
 
+use super::access::admitted_route;
 use super::options::Options;
 use super::record::{Error, Record};
 use super::relay::Direction;
@@ -17,9 +16,6 @@ use crate::net::memory::cost;
 use crate::routing::Route;
 use crate::upstream::{Choice, DialError, Lease};
 use crate::wake::{App, Hold, Pass, Terms, WakeCause};
-
-/// How often a connection that has already waited asks again for the memory to be relayed.
-const MEMORY_RECHECK: Duration = Duration::from_millis(20);
 
 pub(super) struct Caller<'r, 'c> {
     pub route: &'r Route,
@@ -59,22 +55,25 @@ pub(super) async fn until_connected<'r>(
             Some(lease) => lease,
             None => wait_for_turn(options, &mut hold, &mut caller, record).await?,
         };
-        let promised = promised_receive_buffer(options.capacity.memory);
-        while !has_memory && !pass.may_forward(cost::CONNECTION + cost::CHUNKS + promised, &route.counts) {
-            if !hold.has_waited() {
-                return Err(Error::Overloaded);
-            }
-            sleep(MEMORY_RECHECK).await;
+        let memory = options.dialer.capacity.memory;
+        let promised = promised_receive_buffer(memory);
+        if !has_memory && !hold.until_room(pass, cost::CONNECTION + cost::CHUNKS + promised).await {
+            return Err(Error::Overloaded);
         }
         has_memory = true;
-        let _promise = options.capacity.memory.charge_kernel(promised);
-        match backend.connect(&lease, &options.egress, &options.capacity, timeouts.connect).await {
+        let _promise = memory.charge_kernel(promised);
+        // The rules may have changed during the wait, and a pod must see nothing of a client that they now keep out.
+        if hold.has_waited() {
+            admitted_route(options, record)?;
+        }
+        match backend.connect(&lease, &options.dialer, timeouts.connect).await {
             Ok(socket) => {
                 hold.release();
                 return Ok((socket, lease, hold));
             }
             Err(DialError::Gone) => {}
             Err(DialError::Prohibited(reason)) => return Err(reason.into()),
+            Err(DialError::Remote(failure)) => return Err(Error::Remote(failure)),
             Err(error) => hold.note_refusal(lease, error.into()),
         }
         hold.check_patience(Moment::now()).map_err(Error::Refused)?;
@@ -89,8 +88,8 @@ async fn wait_for_turn(
     Caller { route, app, pass, may_wake, client, up }: &mut Caller<'_, '_>,
     record: &mut Record<'_>,
 ) -> Result<Lease, Error> {
-    let socket = Arc::clone(client.shared());
-    let (mut failed, mut review) = (pin!(socket.failed()), pin!(sleep_until(record.began.instant())));
+    let socket = client.share();
+    let (mut failed, mut review) = (socket.failed(), pin!(sleep_until(record.began.instant())));
     let mut must_review = true;
     poll_fn(|cx| {
         loop {

@@ -1,5 +1,6 @@
-//! Raw TCP on the ports of adopted Services. [`connection`] tells a connection's path from top to bottom.
+//! Raw TCP on the ports of Services. [`connection`] tells a connection's path from top to bottom.
 
+mod access;
 mod connection;
 mod hold;
 mod options;

@@ -5,16 +5,14 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
-use crate::net::memory::Capacity;
 use crate::routing::Table;
-use crate::upstream::Egress;
+use crate::upstream::Dialer;
 use crate::wake::Admission;
 
 pub struct Options {
     pub table: Arc<ArcSwap<Table>>,
-    pub egress: Arc<Egress>,
+    pub dialer: Dialer,
     pub admission: &'static Admission,
-    pub capacity: Capacity,
     pub direct_pod_routing: bool,
     /// The most connections that one Service may have held.
     pub max_held: Option<u32>,

@@ -8,7 +8,7 @@ use prometheus::IntCounterVec;
 
 use crate::clock::Moment;
 use crate::telemetry::log;
-use crate::upstream::Prohibited;
+use crate::upstream::{Prohibited, Reason, RemoteFailure};
 use crate::wake::{Eviction, Refusal};
 
 static ENDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -33,6 +33,8 @@ pub(super) enum Error {
     #[error(transparent)]
     Prohibited(#[from] Prohibited),
     #[error(transparent)]
+    Remote(Box<RemoteFailure>),
+    #[error(transparent)]
     Evicted(#[from] Eviction),
     #[error("the client left while it was held")]
     ClientLeft,
@@ -54,6 +56,8 @@ impl Error {
             Self::Refused(Refusal::NoBackend(_)) => "no_backend",
             Self::Refused(Refusal::Hopeless) => "wake_failed",
             Self::Prohibited(_) => "prohibited_backend",
+            Self::Remote(failure) if failure.reason == Reason::NotExported => "not_exported",
+            Self::Remote(_) => "peer_unavailable",
             Self::Evicted(Eviction::OverShare) => "evicted",
             Self::Evicted(Eviction::Shutdown) => "not_serving",
             Self::ClientLeft => "client_left",

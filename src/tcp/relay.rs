@@ -7,7 +7,7 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -31,10 +31,9 @@ pub(super) async fn relay(
     mut on_reply: Option<impl FnOnce()>,
 ) -> io::Result<()> {
     backend.report_write_errors();
-    let (client_socket, mut unfinished) =
-        (Arc::clone(client.shared()), ResetOnDrop(Some(Arc::clone(backend.shared()))));
-    let backend_socket = Arc::clone(backend.shared());
-    let (mut client_failed, mut backend_failed) = (pin!(client_socket.failed()), pin!(backend_socket.failed()));
+    let (client_socket, mut unfinished) = (client.share(), ResetOnDrop(Some(backend.share())));
+    let backend_socket = backend.share();
+    let (mut client_failed, mut backend_failed) = (client_socket.failed(), backend_socket.failed());
     let mut poll_both = |cx: &mut Context<'_>, up: &mut Direction, down: &mut Direction| {
         loop {
             let were_over = (up.is_over(), down.is_over());
@@ -73,7 +72,7 @@ pub(super) async fn relay(
     Ok(())
 }
 
-struct ResetOnDrop(Option<Arc<SharedSocket>>);
+struct ResetOnDrop(Option<Arc<dyn SharedSocket>>);
 
 impl Drop for ResetOnDrop {
     fn drop(&mut self) {
@@ -192,7 +191,7 @@ impl Direction {
             }
             let mut rest = piece.filled();
             if rest.len() == PIECE {
-                self.pipe = Pipe::take(self.memory);
+                self.pipe = (from.can_splice() && to.can_splice()).then(|| Pipe::take(self.memory)).flatten();
             } else {
                 from.shared().note_drained();
                 to.shared().note_small_write();

@@ -21,6 +21,7 @@ pub struct Outline {
     pub fault: Option<Fault>,
     pub protocol: AppProtocol,
     pub is_foreign: bool,
+    pub is_remote: bool,
 }
 
 #[derive(Debug, Default)]
@@ -122,13 +123,16 @@ impl Backend {
 
     pub fn endpoints(&self) -> Endpoints {
         let state = self.state.load();
+        let (service, remote) = match state.service.as_ref().map(|peer| &peer.address) {
+            Some(Address::Service(address)) => (Some(address.clone()), None),
+            Some(Address::Remote(port)) => (None, Some(port.clone())),
+            Some(Address::Pod(_)) | None => (None, None),
+        };
         Endpoints {
             ready: state.ready,
             pods: state.pods.iter().filter_map(|peer| pod_address(peer)).collect(),
-            service: state.service.as_ref().and_then(|peer| match &peer.address {
-                Address::Service(address) => Some(address.clone()),
-                Address::Pod(_) => None,
-            }),
+            service,
+            remote,
             fault: state.outline.fault,
             protocol: state.outline.protocol,
             is_foreign: state.outline.is_foreign,
@@ -159,8 +163,9 @@ impl Backend {
         });
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
-        let service =
-            endpoints.service.map(|address| Peer::new(Address::Service(address), &self.vacancy, &self.answers, now));
+        let is_remote = endpoints.remote.is_some();
+        let address = endpoints.remote.map(Address::Remote).or(endpoints.service.map(Address::Service));
+        let service = address.map(|address| Peer::new(address, &self.vacancy, &self.answers, now));
         let is_gone =
             |peer: &&Arc<Peer>| pod_address(peer).is_none_or(|address| endpoints.pods.binary_search(&address).is_err());
         let known = old.departed.iter().filter_map(Weak::upgrade).chain(old.pods.iter().cloned());
@@ -171,7 +176,12 @@ impl Backend {
             pods: pods.collect(),
             departed: departed.collect(),
             service,
-            outline: Outline { fault: endpoints.fault, protocol: endpoints.protocol, is_foreign: endpoints.is_foreign },
+            outline: Outline {
+                fault: endpoints.fault,
+                protocol: endpoints.protocol,
+                is_foreign: endpoints.is_foreign,
+                is_remote,
+            },
         }));
         self.vacancy.announce();
         for peer in old.pods.iter().filter(is_gone).chain(&old.service) {
@@ -183,6 +193,6 @@ impl Backend {
 fn pod_address(peer: &Peer) -> Option<SocketAddr> {
     match peer.address {
         Address::Pod(address) => Some(address),
-        Address::Service(_) => None,
+        Address::Service(_) | Address::Remote(_) => None,
     }
 }

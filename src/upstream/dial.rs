@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::connect::connect;
 use super::connection::Protocol;
 use super::transport::Security;
-use super::{Connection, DialError, Lease, Pinned, Pool, PoolOptions, Transport, http1, http2};
+use super::{Connection, DialError, Lease, Pinned, Pool, Transport, http1, http2};
 use crate::clock::Moment;
 use crate::net::io::{Socket, Stream};
 use crate::net::tls::Alpn;
@@ -63,9 +63,9 @@ impl Pool {
             _only_dialler =
                 Some(turn).filter(|_| transport.versions == Alpn::Http2 || !state.chose_http1.load(Relaxed));
         }
-        let PoolOptions { egress, capacity, .. } = &self.options;
-        let (socket, remote) = connect(&peer.address, egress, capacity, transport.chosen_by, connect_timeout).await?;
-        let (remote, memory) = (remote.ip(), capacity.memory);
+        let dialer = &self.options.dialer;
+        let (socket, remote) = connect(&peer.address, dialer, transport.chosen_by, connect_timeout).await?;
+        let memory = dialer.capacity.memory;
         let protocol = match transport {
             Transport { tls: None, versions: Alpn::Http1, .. } => Protocol::Http1(
                 http1::Connection::start(Stream::plain(socket, memory), remote, Security::Plain, memory).await?,
@@ -85,19 +85,18 @@ impl Pool {
         lease: &Lease,
         transport: &Transport<'_>,
     ) -> Result<Protocol, DialError> {
-        let memory = self.options.capacity.memory;
+        let memory = self.options.dialer.capacity.memory;
         let (stream, is_http2) = match transport.tls {
             None => (Stream::plain(socket, memory), true),
             Some((name, custom)) => {
-                let tls =
-                    self.options.tls.connect(name, transport.versions, custom, socket).await.map_err(|error| {
-                        match error.kind() {
-                            io::ErrorKind::UnexpectedEof
-                            | io::ErrorKind::ConnectionReset
-                            | io::ErrorKind::ConnectionAborted => DialError::Refused(error),
-                            _ => DialError::Tls(error),
-                        }
-                    })?;
+                let tls = self.options.dialer.tls.connect(name, transport.versions, custom, socket).await.map_err(
+                    |error| match error.kind() {
+                        io::ErrorKind::UnexpectedEof
+                        | io::ErrorKind::ConnectionReset
+                        | io::ErrorKind::ConnectionAborted => DialError::Refused(error),
+                        _ => DialError::Tls(error),
+                    },
+                )?;
                 let is_http2 = transport.versions == Alpn::Http2 || tls.get_ref().1.alpn_protocol() == Some(b"h2");
                 if transport.versions == Alpn::Either {
                     self.idle_pool(&lease.peer).chose_http1.store(!is_http2, Relaxed);

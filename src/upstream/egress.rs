@@ -19,13 +19,21 @@ pub type Guarded = HashMap<IpAddr, Arc<str>>;
 
 /// The text is shown to clients, so it names no address and no namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the Service leads to {}", self.place())]
 pub enum Prohibited {
-    #[error("the Service leads to a loopback or link-local address")]
     Local,
-    #[error("the Service leads to one of wakegate's own ports")]
     OwnPort,
-    #[error("the Service leads to an address that another namespace guards")]
     Guarded,
+}
+
+impl Prohibited {
+    pub(super) fn place(self) -> &'static str {
+        match self {
+            Self::Local => "a loopback or link-local address",
+            Self::OwnPort => "one of wakegate's own ports",
+            Self::Guarded => "an address that another namespace guards",
+        }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -1,7 +1,8 @@
 //! What the cluster says about one port of one Service.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+
+use super::{RemotePort, ServiceAddress};
 
 /// What a Service port's `appProtocol` says that the backend speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,13 +13,6 @@ pub enum AppProtocol {
     H2c,
     /// `https` or `kubernetes.io/wss`. Only Ingress mode goes by it; otherwise the listener decides on TLS.
     Https,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ServiceAddress {
-    /// `<service>.<namespace>`, or an ExternalName.
-    pub host: Arc<str>,
-    pub port: u16,
 }
 
 /// Why a backend has nowhere to send requests, however many pods it may get.
@@ -32,12 +26,15 @@ pub enum Fault {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Endpoints {
-    /// How many endpoints are ready, whether or not their slice has this port. An ExternalName counts as one.
+    /// How many endpoints are ready, whether or not their slice has this port. An ExternalName or an imported
+    /// Service counts as one.
     pub ready: usize,
     /// The ready pods that have this port. While there are none, requests go through `service`.
     pub pods: Vec<SocketAddr>,
     /// `None` if the Service's own address cannot be used, as when it is headless or missing.
     pub service: Option<ServiceAddress>,
+    /// Set for an imported Service, which has no other address.
+    pub remote: Option<RemotePort>,
     pub fault: Option<Fault>,
     pub protocol: AppProtocol,
     /// A tenant has chosen the addresses, so they need not be its own pods.

@@ -31,7 +31,7 @@ use crate::net::memory::{Memory, cost};
 pub(super) struct Connection {
     sender: SendRequest<RequestBody>,
     driver: Driver,
-    socket: Weak<SharedSocket>,
+    socket: Weak<dyn SharedSocket>,
     pub(super) remote: IpAddr,
     /// As it was when the connection was made.
     pub(super) receive_buffer_size: usize,
@@ -47,7 +47,8 @@ impl Connection {
         security: Security,
         memory: Memory,
     ) -> io::Result<Box<Self>> {
-        let (socket, receive_buffer_size) = (Arc::downgrade(stream.socket()), stream.socket().receive_buffer_size());
+        let (socket, receive_buffer_size) =
+            (Arc::downgrade(&stream.socket().share()), stream.socket().shared().receive_buffer_size());
         let (sender, connection) = Builder::new()
             // Go spells names this way, and some apps behind the add-on depend on it.
             .title_case_headers(true)

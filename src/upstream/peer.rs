@@ -1,4 +1,4 @@
-//! One place to send requests: a pod, or a Service's own address.
+//! One place to send requests: a pod, a Service's own address, or a Service in another cluster.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::ServiceAddress;
 use super::health::Health;
 use super::idle_pool::IdlePool;
 use super::vacancy::Vacancy;
+use super::{RemotePort, ServiceAddress};
 use crate::clock::Moment;
 
 /// How long after a failed dial other pods are preferred.
@@ -21,6 +21,7 @@ const REDIAL_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) enum Address {
     Pod(SocketAddr),
     Service(ServiceAddress),
+    Remote(RemotePort),
 }
 
 #[derive(Debug)]
@@ -111,11 +112,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// `None` for a lease on the Service's own address.
+    /// `None` for a lease on anything but a pod.
     pub fn pod(&self) -> Option<IpAddr> {
         match self.peer.address {
             Address::Pod(address) => Some(address.ip()),
-            Address::Service(_) => None,
+            Address::Service(_) | Address::Remote(_) => None,
         }
     }
 

@@ -11,9 +11,8 @@ use super::http1::Standing;
 use super::idle_pool::{Connections, IdlePool};
 use super::peer::Peer;
 use super::transport::Security;
-use super::{Egress, http1, http2};
-use crate::net::memory::{Capacity, Level};
-use crate::net::tls::Connector;
+use super::{Dialer, http1, http2};
+use crate::net::memory::Level;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Common servers close after 60 to 75 s. Closing sooner means that their close rarely races with a request.
@@ -28,9 +27,7 @@ pub struct PoolOptions {
     pub max_idle: usize,
     /// For the process; zero is no limit.
     pub max_idle_per_peer: usize,
-    pub capacity: Capacity,
-    pub tls: Connector,
-    pub egress: Arc<Egress>,
+    pub dialer: Dialer,
 }
 
 #[derive(Debug)]
@@ -130,8 +127,8 @@ impl Pool {
 
     /// Closes what has been idle too long, and says whether nothing is left.
     fn sweep(&self) -> bool {
-        let is_crowded =
-            self.idle.load(Relaxed) >= self.max_idle / 4 * 3 || self.options.capacity.memory.is_above(Level::Spare);
+        let is_crowded = self.idle.load(Relaxed) >= self.max_idle / 4 * 3
+            || self.options.dialer.capacity.memory.is_above(Level::Spare);
         let is_fresh = |sweeps: &mut u8, is_large: bool| {
             *sweeps += 1;
             *sweeps <= if is_crowded || is_large { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }

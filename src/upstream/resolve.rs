@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use tokio::time::timeout;
 
-use super::ServiceAddress;
 use crate::clock::Moment;
 
 /// How long an answer is used, so that a crowd makes one query.
@@ -23,6 +22,13 @@ const REMEMBERED_ADDRESSES: usize = 64;
 const TRIED_ADDRESSES: usize = 4;
 
 static NAMES: LazyLock<Cache<Arc<str>, Arc<Name>>> = LazyLock::new(|| Cache::new(REMEMBERED_NAMES));
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServiceAddress {
+    /// `<service>.<namespace>`, an ExternalName, or a peer's name or IP address.
+    pub host: Arc<str>,
+    pub port: u16,
+}
 
 #[derive(Default)]
 struct Name {

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use super::Prohibited;
+use super::dialer::TcpError;
+use super::remote::Setback;
+use super::{Prohibited, RemoteFailure};
 use crate::net::tls::{Alpn, BackendTls};
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +15,8 @@ pub struct Transport<'a> {
     pub versions: Alpn,
     /// For a backend whose addresses a tenant has chosen: that tenant's namespace.
     pub chosen_by: Option<&'a str>,
+    /// The backend is in another cluster.
+    pub is_remote: bool,
 }
 
 /// What a pooled connection must have in common with a request. The name to verify is fixed by the peer.
@@ -47,4 +51,25 @@ pub enum DialError {
     Tls(io::Error),
     #[error("HTTP/2: {0}")]
     NotHttp2(h2::Error),
+    /// The backend is in another cluster, and waiting has not helped or would not.
+    #[error(transparent)]
+    Remote(Box<RemoteFailure>),
+}
+
+impl From<TcpError> for DialError {
+    fn from(error: TcpError) -> Self {
+        match error {
+            TcpError::Failed(error) => Self::Refused(error),
+            TcpError::Prohibited(why) => Self::Prohibited(why),
+        }
+    }
+}
+
+impl From<Setback> for DialError {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Brief(failure) => Self::Refused(io::Error::other(failure)),
+            Setback::Lasting(failure) => Self::Remote(failure.into()),
+        }
+    }
 }

@@ -26,6 +26,9 @@ const REVIEW_WHILE_AWAKE: Duration = Duration::from_secs(1);
 const REVIEW_WHILE_ASLEEP: Duration = Duration::from_secs(2);
 const REVIEW_WHILE_HOPELESS: Duration = Duration::from_millis(250);
 
+/// How often a caller that has already waited asks again for the memory to be forwarded.
+const MEMORY_RECHECK: Duration = Duration::from_millis(20);
+
 /// The limits that one caller waits under.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
@@ -172,6 +175,18 @@ impl<'a> Hold<'a> {
         let lease = ready!(turn.poll_unpin(cx));
         waiting.turn = None;
         Poll::Ready(lease)
+    }
+
+    /// Gets the caller `bytes` more of memory in order to be forwarded. One that has already waited goes on waiting
+    /// for them, and for any other this returns false if there is no room.
+    pub async fn until_room(&self, pass: &Pass, bytes: usize) -> bool {
+        while !pass.may_forward(bytes, self.counts) {
+            if !self.has_waited() {
+                return false;
+            }
+            Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await;
+        }
+        true
     }
 
     /// The pod of this lease has refused the caller's connection.

@@ -33,7 +33,7 @@ pub struct Ticket {
 #[derive(Debug, Default)]
 struct Owner {
     waker: Option<Waker>,
-    socket: Weak<SharedSocket>,
+    socket: Option<Weak<dyn SharedSocket>>,
     /// The pod that the caller was last sent to.
     pod: Option<IpAddr>,
 }
@@ -56,8 +56,8 @@ impl Ticket {
     }
 
     /// For a caller that has a socket to itself, and may be stuck in a write where it cannot poll this ticket.
-    pub fn abort_on_eviction(&self, socket: &Weak<SharedSocket>) {
-        self.owner.lock().socket = Weak::clone(socket);
+    pub fn abort_on_eviction(&self, socket: &Weak<dyn SharedSocket>) {
+        self.owner.lock().socket = Some(Weak::clone(socket));
     }
 
     pub fn note_pod(&self, pod: Option<IpAddr>) {
@@ -79,7 +79,7 @@ impl Ticket {
     pub(super) fn evict(&self, why: Eviction) {
         let _ = self.eviction.set(why);
         let owner = std::mem::take(&mut *self.owner.lock());
-        owner.socket.upgrade().inspect(|socket| socket.abort());
+        owner.socket.as_ref().and_then(Weak::upgrade).inspect(|socket| socket.abort());
         owner.waker.inspect(Waker::wake_by_ref);
     }
 }

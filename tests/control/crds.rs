@@ -7,7 +7,7 @@ use crate::support::{Object, Wakegate, http_scaled_object, repository, route, ro
 #[tokio::test]
 async fn the_copies_in_config_are_current() {
     let mut all = String::new();
-    for name in ["httpscaledobjects", "interceptorroutes", "routepolicies"] {
+    for name in ["httpscaledobjects", "interceptorroutes", "routepolicies", "remoteservices"] {
         let copy = std::fs::read_to_string(repository(&format!("config/crds/{name}.yaml"))).unwrap();
         let printed = Wakegate::command(["crds", name]).run().await.success();
         assert!(printed == copy, "run: cargo run -- crds {name} > config/crds/{name}.yaml");

@@ -71,6 +71,8 @@ async fn wrong_values_are_refused_by_name() {
         ("image.repository=", "image.repository"),
         ("interceptor.replica=3", "replica"),
         ("services.portRange.first=30000", "portRange"),
+        ("peerPort.enabled=true", "peerPort.secretName"),
+        ("remoteServices.enabled=true,services.enabled=false", "services.enabled"),
         ("watchNamespaces={Shop}", "watchNamespaces"),
         ("interceptor.liveSettings.requestTimeout=soon", "requestTimeout"),
         ("interceptor.autoscaling.minReplicas=0", "minReplicas"),
@@ -93,6 +95,26 @@ async fn ingresses_and_secrets_are_granted_only_on_request() {
     let with_ingress = render(&helm, "ingress.enabled=true").await;
     assert!(granted(&with_ingress).contains(&"secrets"));
     assert_eq!(of_kind(&with_ingress, "IngressClass").next().unwrap()["spec"]["controller"], "wakegate.dev/ingress");
+}
+
+#[tokio::test]
+async fn the_peer_port_and_imports_are_there_only_on_request() {
+    let helm = Tool::new("helm");
+    let plain = json!(render(&helm, EXTRAS).await).to_string();
+    assert!(!plain.contains("WAKEGATE_PEER_PORT") && !plain.contains("WAKEGATE_REMOTE_SERVICES"));
+
+    let exporter = render(&helm, "peerPort.enabled=true,peerPort.secretName=ours").await;
+    let named = |kind, name| &of_kind(&exporter, kind).find(|it| it["metadata"]["name"] == name).unwrap()["spec"];
+    let pod = &named("Deployment", "wakegate-interceptor")["template"]["spec"];
+    assert_eq!(pod["volumes"], json!([{"name": "peer-certs", "secret": {"secretName": "ours"}}]));
+    assert_eq!(pod["containers"][0]["volumeMounts"][0]["mountPath"], "/peer-certs");
+    assert!(list(&pod["containers"][0]["ports"]).contains(&json!({"name": "peer", "containerPort": 15443})));
+    assert_eq!(named("Service", "wakegate-peer")["ports"][0]["targetPort"], "peer");
+    assert!(list(&named("NetworkPolicy", "wakegate-interceptor")["ingress"][0]["ports"]).contains(&json!({"port": 15443})));
+    assert!(!granted(&exporter).contains(&"secrets"));
+
+    let importer = render(&helm, "remoteServices.enabled=true").await;
+    assert_eq!(granted(&importer).iter().filter(|it| **it == "secrets").count(), 1, "only the interceptor reads them");
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ mod kube_proxy;
 mod load;
 mod programs;
 mod refusals;
+mod remote;
 mod rig;
 mod rollout;
 mod scaling;

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -45,13 +46,12 @@ async fn behind_traefik(rig: &Rig<'_>) {
     assert_eq!((first.status, first.text(), first.header("x-keda-http-cold-start")), (200, "shop", Some("true")));
 }
 
-/// Deploys a sleeping app whose server the test starts, behind a port that is not HTTP. Returns the Service's address.
-async fn deploy_raw(rig: &Rig<'_>, name: &'static str, probe: Value) -> SocketAddr {
+/// Deploys a sleeping app whose server the test starts, behind a port that is not HTTP.
+async fn deploy_raw(rig: &Rig<'_>, name: &'static str, probe: Value) {
     let container = json!({"readinessProbe": probe});
     let workload = deployment(name, container, &[(LISTEN, "never"), (NEVER_READY, "")]);
     let ports = json!([{"name": name, "port": 5432, "targetPort": "http"}]);
     rig.deploy_asleep(workload, adopted(name).spec(json!({"ports": ports}))).await;
-    rig.proxy.expose(name).await
 }
 
 /// PostgreSQL refuses to run as root, which is who a test is inside its namespace.
@@ -62,44 +62,58 @@ fn as_nobody(program: &str) -> tokio::process::Command {
 }
 
 async fn postgres(rig: &Rig<'_>) {
-    let data = tempfile::tempdir().unwrap();
-    let options = ["--username=app", "--auth=trust", "--no-sync", "--no-locale"];
-    Output::of(as_nobody("initdb").args(options).arg(data.path())).await.success();
-    std::fs::write(data.path().join("pg_hba.conf"), "host all app 10.244.0.0/16 trust\n").unwrap();
-    let service = deploy_raw(rig, "postgres", json!({"exec": {"command": ["pg_isready"]}})).await;
-    assert!(rig.kubelet.pods("postgres").await.is_empty());
+    Postgres::deploy(rig).await.assert_a_query_wakes_it(rig, rig.proxy.expose("postgres").await).await;
+}
 
-    let (psql, url) = (Tool::new("psql"), format!("postgresql://app@{service}/postgres"));
-    let (output, server) = tokio::join!(psql.run([&url, "-Atc", "select 6 * 7"]), async {
-        let pod = rig.kubelet.address_of("postgres").await;
-        let mut command = as_nobody("postgres").into_std();
-        command.arg("-D").arg(data.path()).args([
-            "-h",
-            &pod.ip().to_string(),
-            "-p",
-            &pod.port().to_string(),
-            "-k",
-            "",
-            "-F",
-        ]);
-        let server = Process::spawn("postgres", command);
-        server.wait_log(&["ready to accept connections"]).await;
-        // The stand-in kubelet runs no command, so the test gives the verdict of `pg_isready`.
-        let status = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-        let path = rig.cluster.path_of(&rig.kubelet.pods("postgres").await[0]).await + "/status";
-        assert_eq!(
-            rig.cluster.request("PATCH", &path, Some(("application/merge-patch+json", &status))).await.status,
-            200
-        );
-        server
-    });
-    server.signal(Signal::INT);
-    server.exit().await;
-    assert_eq!(output.success(), "42\n");
+/// A database that sleeps behind the Service `postgres`.
+pub struct Postgres(TempDir);
+
+impl Postgres {
+    pub async fn deploy(rig: &Rig<'_>) -> Self {
+        let data = tempfile::tempdir().unwrap();
+        let options = ["--username=app", "--auth=trust", "--no-sync", "--no-locale"];
+        Output::of(as_nobody("initdb").args(options).arg(data.path())).await.success();
+        std::fs::write(data.path().join("pg_hba.conf"), "host all app 10.244.0.0/16 trust\n").unwrap();
+        deploy_raw(rig, "postgres", json!({"exec": {"command": ["pg_isready"]}})).await;
+        Self(data)
+    }
+
+    /// `service` is the address at which psql looks for it.
+    pub async fn assert_a_query_wakes_it(&self, rig: &Rig<'_>, service: SocketAddr) {
+        assert!(rig.kubelet.pods("postgres").await.is_empty());
+        let (psql, url) = (Tool::new("psql"), format!("postgresql://app@{service}/postgres"));
+        let (output, server) = tokio::join!(psql.run([&url, "-Atc", "select 6 * 7"]), async {
+            let pod = rig.kubelet.address_of("postgres").await;
+            let mut command = as_nobody("postgres").into_std();
+            command.arg("-D").arg(self.0.path()).args([
+                "-h",
+                &pod.ip().to_string(),
+                "-p",
+                &pod.port().to_string(),
+                "-k",
+                "",
+                "-F",
+            ]);
+            let server = Process::spawn("postgres", command);
+            server.wait_log(&["ready to accept connections"]).await;
+            // The stand-in kubelet runs no command, so the test gives the verdict of `pg_isready`.
+            let status = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+            let path = rig.cluster.path_of(&rig.kubelet.pods("postgres").await[0]).await + "/status";
+            assert_eq!(
+                rig.cluster.request("PATCH", &path, Some(("application/merge-patch+json", &status))).await.status,
+                200
+            );
+            server
+        });
+        server.signal(Signal::INT);
+        server.exit().await;
+        assert_eq!(output.success(), "42\n");
+    }
 }
 
 async fn a_server_that_speaks_first(rig: &Rig<'_>) {
-    let mut client = RawClient::connect(deploy_raw(rig, "mail", json!({"tcpSocket": {"port": "http"}})).await).await;
+    deploy_raw(rig, "mail", json!({"tcpSocket": {"port": "http"}})).await;
+    let mut client = RawClient::connect(rig.proxy.expose("mail").await).await;
     let _server = Pod::builder().at(rig.kubelet.address_of("mail").await).raw(|mut stream| async move {
         let (mut reader, mut writer) = stream.split();
         // A probe may hang up at any point.

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, SanType,
 };
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -30,11 +31,17 @@ impl Authority {
         self.0.pem()
     }
 
-    /// A certificate for servers and clients alike. Names are DNS names or IP addresses, and the
+    /// A certificate for servers and clients alike. Names are DNS names, IP addresses or URIs, and the
     /// first is also the common name.
     pub fn issue(&self, names: &[&str]) -> Identity {
-        let owned: Vec<String> = names.iter().map(ToString::to_string).collect();
-        let mut params = CertificateParams::new(owned).unwrap();
+        self.issue_until(names, "4096-01-01T00:00:00Z".parse().unwrap())
+    }
+
+    pub fn issue_until(&self, names: &[&str], expiry: Timestamp) -> Identity {
+        let (uris, others): (Vec<String>, _) = names.iter().map(ToString::to_string).partition(|it| it.contains("://"));
+        let mut params = CertificateParams::new(others).unwrap();
+        params.subject_alt_names.extend(uris.into_iter().map(|uri| SanType::URI(uri.try_into().unwrap())));
+        params.not_after = std::time::SystemTime::from(expiry).into();
         params.distinguished_name.push(DnType::CommonName, names[0]);
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

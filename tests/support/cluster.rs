@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::control_plane::{self, ADMIN_TOKEN, API_SERVER};
+use super::control_plane::{self, ADMIN_TOKEN, Ports};
 use super::{
     Authority, Call, Connection, Output, Process, Reply, Tool, eventually, eventually_within, full, isolated,
     repository, yaml,
@@ -26,10 +26,19 @@ const OTHER_CRDS: &str = "WAKEGATE_TEST_CRDS";
 /// Runs the body of a plain `#[test]` against a cluster of its own, in an [`isolated`] network.
 /// It has no CRDs until [`Cluster::install_crds`].
 pub fn with_cluster(test: impl AsyncFnOnce(&Cluster)) {
-    isolated(async { test(&Cluster::start().await).await });
+    isolated(async { test(&Cluster::start(0).await).await });
+}
+
+/// The same with two clusters that share nothing but the network.
+pub fn with_two_clusters(test: impl AsyncFnOnce(&Cluster, &Cluster)) {
+    isolated(async {
+        let (one, other) = tokio::join!(Cluster::start(0), Cluster::start(1));
+        test(&one, &other).await;
+    });
 }
 
 pub struct Cluster {
+    ports: Ports,
     api_server: Mutex<Option<Process>>,
     etcd: Process,
     authority: Authority,
@@ -40,13 +49,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    async fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+    async fn start(index: u16) -> Self {
+        let (folder, ports) = (tempfile::tempdir().unwrap(), Ports::of(index));
         let authority = Authority::new("test cluster");
         control_plane::write_credentials(folder.path(), &authority);
         let cluster = Self {
+            ports,
             api_server: Mutex::default(),
-            etcd: control_plane::start_etcd(folder.path()),
+            etcd: control_plane::start_etcd(folder.path(), ports),
             authority,
             connection: Mutex::default(),
             resources: Mutex::default(),
@@ -69,7 +79,7 @@ impl Cluster {
 
     /// Starts the API server and waits until it is ready.
     pub async fn start_api_server(&self) {
-        *self.api_server.lock() = Some(control_plane::start_api_server(self.folder.path()));
+        *self.api_server.lock() = Some(control_plane::start_api_server(self.folder.path(), self.ports));
         eventually_within(Duration::from_mins(3), "the API server", async || {
             let running = self.api_server.lock().as_ref().unwrap().is_running();
             assert!(running && self.etcd.is_running(), "the cluster died");
@@ -94,9 +104,8 @@ impl Cluster {
         self.api_server.lock().as_ref().unwrap().signal(signal);
     }
 
-    #[expect(clippy::unused_self, reason = "that the address is fixed is no concern of a test")]
     pub fn address(&self) -> SocketAddr {
-        API_SERVER
+        self.ports.api_server
     }
 
     /// Installs every CRD of `config/crds`.
@@ -221,7 +230,7 @@ impl Cluster {
             open
         } else {
             let config = self.authority.client_config(&["h2"], None);
-            let new = Connection::tls(API_SERVER, "localhost", config).await.ok()?;
+            let new = Connection::tls(self.address(), "localhost", config).await.ok()?;
             *self.connection.lock() = Some(new.share());
             new
         };
@@ -230,7 +239,7 @@ impl Cluster {
 
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
-        self.kubeconfig_with(API_SERVER, ADMIN_TOKEN, "default")
+        self.kubeconfig_with(self.address(), ADMIN_TOKEN, "default")
     }
 
     /// The administrator's kubeconfig by way of a TCP relay on 127.0.0.1.
@@ -240,7 +249,7 @@ impl Cluster {
 
     /// A kubeconfig with exactly the rights of a ServiceAccount.
     pub async fn kubeconfig_for(&self, namespace: &str, account: &str) -> PathBuf {
-        self.kubeconfig_with(API_SERVER, &self.token(namespace, account).await, namespace)
+        self.kubeconfig_with(self.address(), &self.token(namespace, account).await, namespace)
     }
 
     /// A bearer token of a ServiceAccount, which is created if need be.

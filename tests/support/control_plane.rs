@@ -1,13 +1,25 @@
 //! The processes behind a test cluster, tuned to start cheaply.
 
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use super::{Authority, Process, Tool};
 
-/// Fixed, as each cluster has a network namespace to itself.
-pub const API_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 6443);
+/// The ports of one cluster. They are fixed, as each test has a network namespace to itself.
+#[derive(Clone, Copy)]
+pub struct Ports {
+    pub api_server: SocketAddr,
+    etcd: u16,
+}
+
+impl Ports {
+    /// `index` counts the test's clusters.
+    pub fn of(index: u16) -> Self {
+        Self { api_server: (Ipv4Addr::LOCALHOST, 6443 + index).into(), etcd: 2379 + 2 * index }
+    }
+}
+
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 /// Every group costs a watch cache at start-up, so those that no test needs are off.
@@ -23,23 +35,24 @@ pub fn write_credentials(folder: &Path, authority: &Authority) {
     fs::write(folder.join("tokens.csv"), admin).unwrap();
 }
 
-pub fn start_etcd(folder: &Path) -> Process {
+pub fn start_etcd(folder: &Path, Ports { etcd, .. }: Ports) -> Process {
     let arguments = [
         "--data-dir=etcd",
         "--unsafe-no-fsync",
         "--log-level=error",
         "--heartbeat-interval=50",
         "--election-timeout=250",
-        "--listen-client-urls=http://127.0.0.1:2379",
-        "--advertise-client-urls=http://127.0.0.1:2379",
+        &format!("--listen-client-urls=http://127.0.0.1:{etcd}"),
+        &format!("--advertise-client-urls=http://127.0.0.1:{etcd}"),
+        &format!("--listen-peer-urls=http://127.0.0.1:{}", etcd + 1),
     ];
     start("etcd", folder, &arguments)
 }
 
-pub fn start_api_server(folder: &Path) -> Process {
+pub fn start_api_server(folder: &Path, Ports { api_server, etcd }: Ports) -> Process {
     let arguments = [
-        "--etcd-servers=http://127.0.0.1:2379",
-        "--secure-port=6443",
+        &format!("--etcd-servers=http://127.0.0.1:{etcd}"),
+        &format!("--secure-port={}", api_server.port()),
         "--advertise-address=10.244.0.1",
         "--endpoint-reconciler-type=none",
         "--service-cluster-ip-range=10.96.0.0/16",

@@ -14,6 +14,7 @@ mod manifests;
 mod metrics;
 mod network;
 mod objects;
+mod peers;
 mod pod;
 mod process;
 mod release;
@@ -25,7 +26,7 @@ pub use body::{Body, BodySender, body_channel, full, next_data, noise};
 pub use browser::Browser;
 pub use certs::{Authority, Identity};
 pub use client::{Call, Connection, RawClient, Reply, Stream, connect_tls, fetch};
-pub use cluster::{Cluster, with_cluster};
+pub use cluster::{Cluster, with_cluster, with_two_clusters};
 pub use dns::NameServer;
 pub use kubelet::{Kubelet, LISTEN, NEVER_READY, POD_PORT, STATUS};
 pub use manifests::{Manifests, write_atomically};
@@ -35,6 +36,7 @@ pub use objects::{
     Object, config_map, deployment, endpoint_slice, external_name, http_scaled_object, namespace, route, route_policy,
     scaled_object_for, selecting_service, service, workload, yaml,
 };
+pub use peers::{EAST, WEST, Wire, export, peer_secret, remote_service, write_peer_files};
 pub use pod::{Pod, PodBuilder, Seen, read_head, respond};
 pub use process::Process;
 pub use release::Release;

@@ -3,15 +3,14 @@
 use std::future::pending;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use serde_json::{Value, json};
-use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use crate::shop::Shop;
+use crate::sockets::{assert_is_reset, echo, read_all, reset};
 use crate::support::{
     Call, Connection, Launch, Manifests, Object, Pod, RawClient, Wakegate, endpoint_slice, eventually, fetch, noise,
     pod_address, route_policy, service, soon, workload,
@@ -68,34 +67,6 @@ impl Db {
         let ended = async || self.shop.metrics().await.count("wakegate_tcp_connections_total", &[("cause", cause)]);
         eventually(cause, async || ended().await == count).await;
     }
-}
-
-fn echo() -> Pod {
-    Pod::raw(async |mut stream| {
-        let (mut from, mut to) = stream.split();
-        let _ = tokio::io::copy(&mut from, &mut to).await;
-    })
-}
-
-fn reset(stream: TcpStream) {
-    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
-    drop(stream);
-}
-
-/// All that comes, and the error that ends it, if one does.
-async fn read_all(stream: &mut TcpStream) -> (Vec<u8>, Option<ErrorKind>) {
-    let mut bytes = Vec::new();
-    let result = soon("the connection's end", stream.read_to_end(&mut bytes)).await;
-    (bytes, result.err().map(|error| error.kind()))
-}
-
-async fn assert_is_reset(front: SocketAddr) {
-    // On loopback the reset can come before the connect has returned.
-    let error = match TcpStream::connect(front).await {
-        Ok(mut stream) => read_all(&mut stream).await.1,
-        Err(error) => Some(error.kind()),
-    };
-    assert_eq!(error, Some(ErrorKind::ConnectionReset));
 }
 
 #[tokio::test]
@@ -375,4 +346,21 @@ async fn check_and_explain_know_adopted_services() {
     manifests.apply([db.spec(json!({"clusterIP": "None"}))]);
     let refused = run(&["check"]).await;
     assert!(refused.code == Some(1) && refused.stdout.contains("a headless Service's"), "{}", refused.stdout);
+}
+
+#[tokio::test]
+async fn a_connection_that_queued_for_a_pod_meets_the_rules_that_are_in_force_at_its_turn() {
+    let (pod, limits) = (echo(), json!({"limits": {"perPod": 1}}));
+    let db = Db::launch(Wakegate::interceptor(), "postgres", &[pod.address()], [policy(limits.clone())]).await;
+    let mut first = RawClient::send(db.front, "first").await;
+    first.read_until("first").await;
+    let mut queued = db.connect().await;
+    db.shop.wait_in_flight(COUNTS, 2).await;
+    db.shop.manifests.apply([policy(limits.with(json!({"allowCIDRs": ["192.0.2.0/24"]})))]);
+    let has_rules = async || fetch(db.shop.admin(), "/status.json").await.text().contains("192.0.2.0/24");
+    eventually("the new rules", has_rules).await;
+    drop(first);
+    assert_eq!(read_all(&mut queued).await.1, Some(ErrorKind::ConnectionReset));
+    db.wait_ended("forbidden", 1).await;
+    assert_eq!(pod.connections(), 1);
 }

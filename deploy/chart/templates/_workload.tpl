@@ -1,7 +1,7 @@
 {{/*
 A role's ServiceAccount, Deployment and disruption budget. The template "wakegate.ROLE.pod" gives
 what is particular to the role: args, env (a map to a value or to a `valueFrom`), ports, probes,
-certSecret (mounted at /certs) and gracePeriod.
+certSecret (mounted at /certs), peerSecret (mounted at /peer-certs) and gracePeriod.
 */}}
 {{- define "wakegate.workload" -}}
 {{- $all := .root.Values -}}
@@ -83,10 +83,13 @@ spec:
             {{- toYaml $values.resources | nindent 12 }}
           securityContext:
             {{- toYaml $all.securityContext | nindent 12 }}
-      {{- if or $pod.certSecret $values.extraVolumes }}
+      {{- if or $pod.certSecret $pod.peerSecret $values.extraVolumes }}
           volumeMounts:
             {{- if $pod.certSecret }}
             - { name: certs, mountPath: /certs, readOnly: true }
+            {{- end }}
+            {{- if $pod.peerSecret }}
+            - { name: peer-certs, mountPath: /peer-certs, readOnly: true }
             {{- end }}
             {{- with $values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -94,6 +97,11 @@ spec:
       volumes:
         {{- with $pod.certSecret }}
         - name: certs
+          secret:
+            secretName: {{ . | quote }}
+        {{- end }}
+        {{- with $pod.peerSecret }}
+        - name: peer-certs
           secret:
             secretName: {{ . | quote }}
         {{- end }}

@@ -11,6 +11,7 @@
  * @typedef {{asleepSeconds: number, awakeSeconds: number,
  *   unreservedHours: {cpuCores: number, memoryBytes: number, gpus: number} | null}} Day
  * @typedef {{kind: string, namespace: string, name: string, key: string, state: string, service: string | null,
+ *   remote: string | null,
  *   fallback: string | null, placeholder: boolean, readyPods: number, pods: string[], held: number, inFlight: number,
  *   requests: number, requestsPerSecond: number, recentRates: number[], keptAwakeByAnother?: boolean,
  *   keptAwakeBy: string | null, wakes: Wake[],
@@ -163,6 +164,7 @@ function settings(route) {
   if (route.pods.length) {
     entries.push(["pods", el("code", "", route.pods.join(", ") + (route.readyPods > route.pods.length ? ", …" : ""))]);
   }
+  if (route.remote) entries.push(["leads to", el("code", "", route.remote)]);
   if (route.fallback) entries.push(["fallback", el("code", "", route.fallback)]);
   if (route.placeholder) entries.push(["placeholder", "answers while no pod is ready"]);
   for (const { names, notAfter } of route.certificates) {

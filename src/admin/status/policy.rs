@@ -30,6 +30,7 @@ impl PolicyStatus {
             ("timeouts", policy.sets_timeouts.then(|| "where the route sets none".into())),
             ("scale", policy.scale.as_deref().and_then(scale)),
             ("awake", (!policy.awake.is_empty()).then(|| listed(&policy.awake).join(", "))),
+            ("export", (!policy.export_to.is_empty()).then(|| format!("to {}", listed(&policy.export_to).join(", ")))),
             ("idle.ask", policy.ask.as_ref().map(|ask| format!("{} every {:?}", ask.path, ask.every))),
         ];
         let sections = sections.into_iter().filter_map(|(name, text)| Some((name, text?))).collect();

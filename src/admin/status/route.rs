@@ -59,6 +59,8 @@ pub struct RouteStatus<'a> {
     /// For an adopted Service, the port and how it is carried.
     port: Option<String>,
     service: Option<&'a str>,
+    /// For an imported Service, where it leads.
+    remote: Option<String>,
     fallback: Option<&'a str>,
     placeholder: bool,
     ready_pods: usize,
@@ -143,6 +145,7 @@ impl<'a> RouteStatus<'a> {
             rules,
             port: route.port.as_ref().map(|port| format!("port {}, {}", port.number, port.carriage.as_str())),
             service: route.target.as_ref().map(|backend| &**backend.name()),
+            remote: endpoints.remote.as_ref().map(ToString::to_string),
             fallback: cold_start.and_then(|cold| cold.fallback.as_ref()).map(|backend| &**backend.name()),
             placeholder: cold_start.is_some_and(|cold| cold.placeholder.is_some()),
             ready_pods: endpoints.ready,

@@ -90,6 +90,9 @@ fn explain_port(snapshot: &Snapshot, route: &Route, request: &Request, path: &st
     };
     report.extend([("result", outcome.result), ("wakes", outcome.wakes)]);
     report.extend(outcome.notes.into_iter().map(|note| ("note", note)));
+    if !snapshot.carries(route) {
+        report.push(("note", "the Service is not adopted, so this holds only for traffic from other clusters".into()));
+    }
     report
 }
 
@@ -163,6 +166,7 @@ fn describe_winner(snapshot: &Snapshot, route: &Route, candidates: &[Candidate<'
             ("scale", policy.scale.is_some()),
             ("awake", !policy.awake.is_empty()),
             ("idle.ask", policy.ask.is_some()),
+            ("export", !policy.export_to.is_empty()),
         ];
         let sections: Vec<_> = sections.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
         let sections = if sections.is_empty() { "nothing in force".into() } else { sections.join(", ") };

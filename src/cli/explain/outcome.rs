@@ -142,7 +142,10 @@ impl Outcome {
                 ..Self::answer(format!("503: {fault}"))
             };
         }
-        if backend.is_ready() {
+        if backend.endpoints().remote.is_some() {
+            let wakes = format!("that is up to the other cluster, where the {caller} counts like any other");
+            return Self { wakes, ..Self::answer(forwarding(backend)) };
+        } else if backend.is_ready() {
             let wakes = format!("no, the app is awake; the {caller} counts for {key} and keeps it so");
             return Self { wakes, ..Self::answer(forwarding(backend)) };
         }
@@ -184,6 +187,9 @@ fn refusal(access: &Access, request: &Request, path: &[u8], notes: &mut Vec<Stri
 
 fn forwarding(backend: &App) -> String {
     let endpoints = backend.endpoints();
+    if let Some(remote) = endpoints.remote {
+        return format!("forwarded to {remote}");
+    }
     let service = endpoints.service.map_or_else(|| backend.name().to_string(), |to| format!("{}:{}", to.host, to.port));
     if endpoints.pods.is_empty() {
         format!("forwarded to {service}")

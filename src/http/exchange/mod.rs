@@ -55,7 +55,7 @@ impl Exchange {
     pub(super) fn pass_to(&mut self, route: &Route) {
         self.record.set_route(&route.counts);
         self.limits.idle_rule = route.idle_rule().map(|(app, after)| (Arc::clone(app), after));
-        if route.cold_start.as_ref().is_some_and(|cold| cold.fallback.is_some()) {
+        if route.has_fallback() {
             self.limits.expect_fallback();
         }
     }

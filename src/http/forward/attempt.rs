@@ -20,8 +20,6 @@ use crate::net::memory::cost;
 use crate::net::tls::Alpn;
 use crate::upstream::{Backend, ClientBodyError, Connection, DialError, Failure, Keeper, Lease, Outgoing, Transport};
 
-/// How often a request that has already waited asks again for the memory to be forwarded.
-const MEMORY_RECHECK: Duration = Duration::from_millis(20);
 /// A request that crashes every pod that it meets must not be sent to them all.
 const MAX_REPLAYS: u32 = 3;
 
@@ -61,16 +59,9 @@ pub(super) async fn attempt(
         // The pool charges for a connection, and an HTTP/2 stream's inbox for what it holds.
         let (own, promised) = if is_http2 { (0, 0) } else { (cost::BACKEND, promised_receive_buffer(memory)) };
         let chunks = if is_http2 { cost::STREAM } else { cost::CHUNKS };
-        while !exchange
-            .limits
-            .pass
-            .as_ref()
-            .is_some_and(|pass| pass.may_forward(own + chunks + promised, &waiter.route.counts))
-        {
-            if !waiter.hold.has_waited() {
-                return Err(Error::Overloaded("memory"));
-            }
-            Box::pin(tokio::time::sleep(MEMORY_RECHECK)).await;
+        let pass = exchange.limits.pass.as_ref().ok_or(Error::Overloaded("memory"))?;
+        if !waiter.hold.until_room(pass, own + chunks + promised).await {
+            return Err(Error::Overloaded("memory"));
         }
         exchange.limits.memory.forwarding = Some(memory.charge(chunks));
         promise.resize(promised);
@@ -84,6 +75,7 @@ pub(super) async fn attempt(
                 Err(DialError::Gone) => return Ok(Attempt::Again),
                 Err(DialError::Refused(error)) => return Ok(Attempt::Refused(lease, error.into())),
                 Err(DialError::Prohibited(reason)) => return Err(reason.into()),
+                Err(DialError::Remote(failure)) => return Err(Error::Remote(failure)),
                 Err(error @ DialError::Tls(_)) => return Err(Error::Tls(error.into())),
                 Err(error @ DialError::NotHttp2(_)) => return Err(Error::BadResponse(error.into())),
             }
@@ -102,8 +94,12 @@ pub(super) async fn attempt(
     let now = if is_prompt { record.began } else { Moment::now() };
     let keeper = request.pinned.clone().map_or_else(|| Keeper::Pool(Arc::clone(session.pool())), Keeper::Client);
     let (outgoing, mut lease) = (Outgoing { head: &mut request.head, body: &mut request.body }, Some(lease));
+    // The other cluster has its own limit for the response. Ours would also count the wake, which we cannot see.
+    let has_own_timeout = || waiter.route.timeouts.as_ref().is_some_and(|own| own.response_header.is_some());
+    let header_timeout =
+        if transport.is_remote && !has_own_timeout() { Duration::ZERO } else { limits.timeouts.response_header };
     let was_sent_before = std::mem::replace(&mut record.was_sent, true);
-    match connection.send(outgoing, &mut lease, keeper, now, limits.timeouts.response_header).await {
+    match connection.send(outgoing, &mut lease, keeper, now, header_timeout).await {
         Ok(mut response) => {
             let status = response.status();
             if status == StatusCode::SWITCHING_PROTOCOLS && request.upgrade.is_none() {
@@ -128,9 +124,10 @@ pub(super) async fn attempt(
         }
         Err(Failure::Broken(error)) => {
             // The connection may only have been stale, or this may be one bad pod among good ones.
-            let is_worth_repeating = was_reused || backend.has_several_pods();
+            let is_worth_repeating = was_reused || transport.is_remote || backend.has_several_pods();
             let spare = tries.spare.take().filter(|_| is_worth_repeating && tries.replays < MAX_REPLAYS);
-            spare.ok_or(Error::Broken(error))?.restore(&mut request.head);
+            let broken = if transport.is_remote { Error::TunnelBroken } else { Error::Broken };
+            spare.ok_or_else(|| broken(error))?.restore(&mut request.head);
             (tries.needs_new_connection, tries.replays) = (true, tries.replays + 1);
             waiter.hold.note_acceptance();
             Ok(Attempt::Again)

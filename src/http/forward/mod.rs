@@ -31,8 +31,10 @@ pub(super) async fn to_target(
                 Err(diversion) => return Ok(Err(diversion)),
             },
         };
-        let pause = match attempt(exchange, waiter, waiter.hold.app().backend(), lease, &mut tries).await? {
-            Attempt::Response(response) => {
+        let pause = match attempt(exchange, waiter, waiter.hold.app().backend(), lease, &mut tries).await {
+            Err(Error::Remote(_)) if waiter.route.has_fallback() => return Ok(Err(Diversion::Fallback)),
+            Err(error) => return Err(error),
+            Ok(Attempt::Response(response)) => {
                 if waiter.hold.note_reply()
                     && let Some(span) = &mut exchange.record.span
                 {
@@ -44,8 +46,8 @@ pub(super) async fn to_target(
                 waiter.hold.note_acceptance();
                 Some(pause)
             }
-            Attempt::Again => None,
-            Attempt::Refused(lease, refusal) => {
+            Ok(Attempt::Again) => None,
+            Ok(Attempt::Refused(lease, refusal)) => {
                 waiter.hold.note_refusal(lease, refusal);
                 None
             }

@@ -34,6 +34,7 @@ pub(super) fn choose<'b>(exchange: &Exchange, route: &'b Route, backend: &'b Bac
         tls: is_tls.then(|| (&**backend.name(), custom.or(anonymous))),
         versions,
         chosen_by: outline.is_foreign.then(|| backend.namespace()),
+        is_remote: outline.is_remote,
     })
 }
 

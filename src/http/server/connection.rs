@@ -54,7 +54,7 @@ pub async fn serve<S: HttpService>(
                 Err(late) => return note_failure(address, Cause::TlsHandshake, &late),
             },
         };
-        let client = Arc::new(Client::new(address, session, stream.socket(), permit));
+        let client = Arc::new(Client::new(address, session, &stream.socket().share(), permit));
         converse(stream, &client, &make_service(&client), settings).await;
     });
     poll_fn(|cx| match lifetime.as_mut().map(|lifetime| lifetime.as_mut().poll(cx)) {

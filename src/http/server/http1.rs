@@ -50,7 +50,7 @@ pub(super) async fn serve(
     mut timer: Pin<&mut Sleep>,
 ) -> End {
     let _memory = settings.memory.charge(cost::HTTP1);
-    let socket = Arc::clone(stream.socket());
+    let socket = stream.socket().share();
     let (activity, is_http10) = (Arc::<Activity>::default(), AtomicBool::new(false));
     let io = Tap::new(stream, client, &activity, settings.memory);
     let call = |request: Request<Incoming>| {
@@ -87,7 +87,7 @@ pub(super) async fn serve(
             hang_up = None;
         } else if hang_up.is_some() || socket.poll_readable(cx) {
             socket.note_unread();
-            if hang_up.get_or_insert_with(|| Box::pin(socket.closed())).as_mut().poll(cx).is_ready() {
+            if hang_up.get_or_insert_with(|| socket.closed()).as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Some(Ok(())));
             }
         }

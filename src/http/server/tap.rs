@@ -61,7 +61,7 @@ impl Tap {
     fn poll_head(&mut self, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.head.number != self.client.begun() {
             self.head = Head::next_of(&self.client);
-            self.stream.socket().begin_message();
+            self.stream.socket().shared().begin_message();
         }
         if self.head.bytes >= ORDINARY_HEAD && self.large_head.is_none() {
             self.large_head = self.memory.reserve(Level::Spare, MAX_HEAD_BYTES as usize);

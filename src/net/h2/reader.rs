@@ -77,7 +77,7 @@ impl<S: AsMut<Stream> + Unpin> AsyncRead for Reader<S> {
             *bytes += taken;
             return Poll::Ready(Ok(()));
         } else {
-            stream.socket().note_drained();
+            stream.socket().shared().note_drained();
         }
         (frames.count, *bytes) = (0, 0);
         Poll::Pending

@@ -3,6 +3,8 @@
 use crate::net::memory::{Level, Memory};
 
 const LARGEST: u32 = 256 * 1024;
+/// A window is sent once in each round trip, and other clusters are far.
+const LARGEST_ON_A_LINK: u32 = 4 * 1024 * 1024;
 /// The window while memory is short.
 const SMALLEST: u32 = 4 * 1024;
 
@@ -34,6 +36,14 @@ impl Window {
             window.current = window.wanted();
         }
         window
+    }
+
+    /// A 64Mi pod has windows of 1 MiB on its links.
+    pub fn for_link(memory: Memory) -> Self {
+        let by_limit = memory.limit().and_then(|limit| u32::try_from(limit / 64).ok());
+        let usual = by_limit.map_or(LARGEST_ON_A_LINK, |window| window.clamp(LARGEST, LARGEST_ON_A_LINK));
+        let window = Self { memory, usual, current: usual };
+        Self { current: window.wanted(), ..window }
     }
 
     pub fn current(&self) -> u32 {

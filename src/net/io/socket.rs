@@ -1,55 +1,77 @@
-//! A TCP socket whose buffers are paid for, and whose writes cannot stall for ever.
+//! One connection: a TCP socket, or a tunnel through a link between two clusters.
 
 use std::fmt::Debug;
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::runtime::Handle;
-use tokio::time::{Instant, Sleep, sleep};
 
-use super::writer::Writer;
-use super::{Pipe, SharedSocket, configure};
+use super::tcp::Tcp;
+use super::{Pipe, SharedSocket};
 use crate::net::memory::Capacity;
 
-/// A buffer that has been empty and unused for this long is no longer charged.
-const QUIET_AFTER: Duration = Duration::from_secs(1);
+/// A connection that another connection carries.
+pub trait Tunnel: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin {
+    fn shared(&self) -> &Arc<dyn SharedSocket>;
 
-/// The owner's side of a socket. It must stay on the worker whose event loop it is registered with.
+    /// Resolves once all that was written has been passed to the carrying connection.
+    fn poll_emptied(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+}
+
+#[derive(Debug)]
+enum Transport {
+    Tcp(Tcp),
+    Tunnel(Box<dyn Tunnel>),
+}
+
+macro_rules! on_transport {
+    ($socket:expr, $io:ident => $call:expr) => {
+        match &mut $socket.transport {
+            Transport::Tcp($io) => $call,
+            Transport::Tunnel($io) => $call,
+        }
+    };
+}
+
+/// The owner's side of a connection. It must stay on the worker whose event loop serves it.
 #[derive(Debug)]
 pub struct Socket {
-    writer: Writer,
+    transport: Transport,
     /// A backend may answer and close before it has read the upload. A failed write must not hide that answer,
     /// so writes report no error until all that the backend sent has been read.
     hides_write_errors: bool,
-    /// This runs while a buffer is charged.
-    quiet: Option<Pin<Box<Sleep>>>,
-    /// A client's place in the count of connections, which a drain waits for.
-    permit: Option<Arc<dyn Send + Sync + Debug>>,
 }
 
 impl Socket {
     /// `permit` is held until all that was written has left the kernel.
     pub fn from_client(tcp: TcpStream, capacity: &Capacity, permit: Arc<dyn Send + Sync + Debug>) -> Self {
-        let writer = Writer::new(Arc::new(SharedSocket::new(tcp, capacity, false)));
-        Self { writer, hides_write_errors: false, quiet: None, permit: Some(permit) }
+        Self { transport: Transport::Tcp(Tcp::from_client(tcp, capacity, permit)), hides_write_errors: false }
     }
 
     pub fn to_backend(tcp: TcpStream, capacity: &Capacity, has_fixed_receive_buffer: bool) -> io::Result<Self> {
-        configure(&SockRef::from(&tcp))?;
-        let writer = Writer::new(Arc::new(SharedSocket::new(tcp, capacity, has_fixed_receive_buffer)));
-        Ok(Self { writer, hides_write_errors: true, quiet: None, permit: None })
+        let tcp = Tcp::to_backend(tcp, capacity, has_fixed_receive_buffer)?;
+        Ok(Self { transport: Transport::Tcp(tcp), hides_write_errors: true })
     }
 
-    pub fn shared(&self) -> &Arc<SharedSocket> {
-        &self.writer.shared
+    pub fn in_tunnel(tunnel: impl Tunnel + 'static, is_to_backend: bool) -> Self {
+        Self { transport: Transport::Tunnel(Box::new(tunnel)), hides_write_errors: is_to_backend }
+    }
+
+    pub fn shared(&self) -> &dyn SharedSocket {
+        match &self.transport {
+            Transport::Tcp(tcp) => &**tcp.shared(),
+            Transport::Tunnel(tunnel) => &**tunnel.shared(),
+        }
+    }
+
+    pub fn share(&self) -> Arc<dyn SharedSocket> {
+        match &self.transport {
+            Transport::Tcp(tcp) => tcp.shared().clone(),
+            Transport::Tunnel(tunnel) => Arc::clone(tunnel.shared()),
+        }
     }
 
     /// For an owner that reads and writes independently, and so misses no answer when a write fails.
@@ -57,76 +79,41 @@ impl Socket {
         self.hides_write_errors = false;
     }
 
+    /// Only the kernel's own sockets can be spliced.
+    pub fn can_splice(&self) -> bool {
+        matches!(self.transport, Transport::Tcp(_))
+    }
+
     /// Moves what has arrived into an empty pipe, without waiting. Zero says only that a read should follow.
     pub fn splice_into(&mut self, pipe: &mut Pipe) -> io::Result<usize> {
-        let shared = self.shared();
-        shared.check_not_aborted()?;
-        let moved = match pipe.fill_from(&shared.tcp) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            moved => moved?,
-        };
-        shared.state.lock().receive.note(moved, &SockRef::from(&shared.tcp), shared.memory);
-        Ok(moved)
+        match &mut self.transport {
+            Transport::Tcp(tcp) => tcp.splice_into(pipe),
+            Transport::Tunnel(_) => Ok(0),
+        }
     }
 
     /// Sends all that the pipe holds.
     pub fn poll_empty_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<()>> {
-        while !pipe.is_empty() {
-            ready!(self.writer.poll_with(cx, |socket, _| pipe.drain_into(&**socket)))?;
+        match &mut self.transport {
+            Transport::Tcp(tcp) => tcp.poll_empty_pipe(cx, pipe),
+            Transport::Tunnel(_) => Poll::Ready(Err(io::ErrorKind::Unsupported.into())),
         }
-        Poll::Ready(Ok(()))
     }
 
-    /// Resolves once all that was written has left the kernel. Nothing may be written afterwards.
+    /// Resolves once all that was written is on its way. Nothing may be written afterwards.
     pub fn poll_emptied(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writer.poll_emptied(cx)
-    }
-
-    /// Ends the charges for buffers that have emptied. It is called whenever the owner has nothing left to do.
-    fn release_quiet_buffers(&mut self, cx: &mut Context<'_>) {
-        let (shared, state) = (&self.writer.shared, &mut *self.writer.shared.state.lock());
-        while state.receive.is_charged() || state.send.is_charged() {
-            let timer = self.quiet.get_or_insert_with(|| Box::pin(sleep(QUIET_AFTER)));
-            if timer.as_mut().poll(cx).is_pending() {
-                return;
-            }
-            timer.as_mut().reset(Instant::now() + QUIET_AFTER);
-            if !state.receive.take_activity() && state.receive.is_charged() && shared.is_silent() {
-                state.receive.release();
-            }
-            if !state.send.take_activity() && state.send.is_charged() && shared.is_writable() {
-                state.send.release();
-            }
-        }
-        self.quiet = None;
+        on_transport!(self, io => io.poll_emptied(cx))
     }
 }
 
 impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let this = self.get_mut();
-        loop {
-            let shared = &this.writer.shared;
-            let tcp = &shared.tcp;
-            if tcp.poll_read_ready(cx)?.is_pending() {
-                this.release_quiet_buffers(cx);
-                return Poll::Pending;
-            }
-            shared.check_not_aborted()?;
-            let read = match tcp.try_read_buf(buf) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                read => read?,
-            };
-            if read == 0 {
-                this.hides_write_errors = false;
-            } else if buf.remaining() > 0 {
-                // A short read has emptied the socket. Telling tokio saves the read that would find that out.
-                // No event can slip in between, because the event loop runs on this same thread.
-                let _ = tcp.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-            }
-            shared.state.lock().receive.note(read, &SockRef::from(tcp), shared.memory);
-            return Poll::Ready(Ok(()));
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
+        ready!(on_transport!(self, io => Pin::new(io).poll_read(cx, buf)))?;
+        if buf.remaining() == room {
+            self.hides_write_errors = false;
         }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -140,8 +127,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Poll::Ready(match ready!(self.writer.poll_send(cx, bufs)) {
-            Err(_) if self.hides_write_errors && self.shared().check_not_aborted().is_ok() => {
+        Poll::Ready(match ready!(on_transport!(self, io => Pin::new(io).poll_write_vectored(cx, bufs))) {
+            Err(_) if self.hides_write_errors && !self.shared().is_aborted() => {
                 Ok(bufs.iter().map(|buf| buf.len()).sum())
             }
             result => result,
@@ -153,32 +140,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.release_quiet_buffers(cx);
-        Poll::Ready(Ok(()))
+        on_transport!(self, io => Pin::new(io).poll_flush(cx))
     }
 
-    /// A socket that has been shut down always counts as writable, so it must be emptied first.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.writer.poll_emptied(cx))?;
-        Poll::Ready(SockRef::from(&self.shared().tcp).shutdown(Shutdown::Write))
-    }
-}
-
-/// After a close, the kernel would go on sending by itself. Those bytes would be in no budget, and would be lost if
-/// the pod ended. So a socket with bytes left is kept open by a task of its own.
-impl Drop for Socket {
-    fn drop(&mut self) {
-        if self.writer.poll_emptied(&mut Context::from_waker(Waker::noop())).is_ready() {
-            return;
-        }
-        let Some((permit, runtime)) = self.permit.take().zip(Handle::try_current().ok()) else {
-            // A backend needs no more of a request that was abandoned.
-            return self.shared().reset_on_close();
-        };
-        let mut writer = self.writer.successor();
-        runtime.spawn(async move {
-            let _ = poll_fn(|cx| writer.poll_emptied(cx)).await;
-            drop((writer, permit));
-        });
+        on_transport!(self, io => Pin::new(io).poll_shutdown(cx))
     }
 }

@@ -2,15 +2,13 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
-use super::{SharedSocket, Socket};
+use super::Socket;
 use crate::net::memory::{Level, Memory, Reservation};
 
 /// hyper grows its buffer to the size of its reads, so a cap on reads is a cap on the buffer. The budget pays for
@@ -20,6 +18,8 @@ const MEDIUM_READ: usize = 32 * 1024;
 pub const WIDE_READ: usize = 192 * 1024;
 /// How much rustls may hold for a socket that takes no more: one record.
 const TLS_BUFFER: usize = 17 * 1024;
+/// The same for a link: its largest frame.
+const LINK_BUFFER: usize = 65 * 1024;
 const FULL_READS_TO_GO_WIDE: u8 = 3;
 
 #[derive(Debug)]
@@ -58,18 +58,26 @@ impl Stream {
     }
 
     pub fn tls(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
-        let mut tls = tls.into();
+        Self::with_tls_buffer(tls.into(), TLS_BUFFER, memory)
+    }
+
+    /// For a link between clusters, which carries the bytes of many connections.
+    pub fn link(tls: impl Into<TlsStream<Socket>>, memory: Memory) -> Self {
+        Self::with_tls_buffer(tls.into(), LINK_BUFFER, memory).without_read_limit()
+    }
+
+    fn with_tls_buffer(mut tls: TlsStream<Socket>, size: usize, memory: Memory) -> Self {
         match &mut tls {
-            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(TLS_BUFFER)),
-            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(TLS_BUFFER)),
+            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(size)),
+            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(size)),
         }
         Self::new(Transport::Tls(Box::new(tls)), memory)
     }
 
-    pub fn socket(&self) -> &Arc<SharedSocket> {
+    pub fn socket(&self) -> &Socket {
         match &self.transport {
-            Transport::Plain(socket) => socket.shared(),
-            Transport::Tls(tls) => tls.get_ref().0.shared(),
+            Transport::Plain(socket) => socket,
+            Transport::Tls(tls) => tls.get_ref().0,
         }
     }
 
@@ -81,7 +89,7 @@ impl Stream {
     /// Gives up large reads, once the buffer that they filled is gone.
     pub fn narrow(&mut self) {
         (self.read_limit, self.buffers) = (NARROW_READ, None);
-        self.socket().has_large_buffers.store(false, Relaxed);
+        self.socket().shared().set_large_buffers(false);
     }
 
     /// For a reader whose buffer does not grow with its reads.
@@ -101,7 +109,7 @@ impl Stream {
         };
         if granted.is_some() {
             (self.read_limit, self.buffers) = (limit, granted);
-            self.socket().has_large_buffers.store(limit == WIDE_READ, Relaxed);
+            self.socket().shared().set_large_buffers(limit == WIDE_READ);
         }
     }
 }

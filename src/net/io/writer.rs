@@ -9,6 +9,7 @@ use socket2::SockRef;
 use tokio::io::Interest;
 
 use super::options::limit_unsent;
+use super::shared_tcp::SharedTcp;
 use super::{SharedSocket, StallTimer};
 
 /// Any peer's first window takes this much, so it leaves the kernel at once.
@@ -16,7 +17,7 @@ const SURELY_SENT: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Writer {
-    pub(super) shared: Arc<SharedSocket>,
+    pub(super) shared: Arc<SharedTcp>,
     stall: StallTimer,
     /// The bytes written since the kernel was last known to have sent everything.
     written: usize,
@@ -25,7 +26,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(shared: Arc<SharedSocket>) -> Self {
+    pub(super) fn new(shared: Arc<SharedTcp>) -> Self {
         Self { shared, stall: StallTimer::default(), written: 0, is_emptying: false }
     }
 

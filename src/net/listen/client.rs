@@ -17,7 +17,7 @@ use crate::net::tls::Session;
 pub struct Client {
     pub address: IpAddr,
     pub tls: Option<Session>,
-    pub socket: Weak<SharedSocket>,
+    pub socket: Weak<dyn SharedSocket>,
     permit: Arc<ConnectionPermit>,
     open: AtomicU32,
     begun: AtomicU32,
@@ -31,7 +31,7 @@ impl Client {
     pub fn new(
         address: IpAddr,
         tls: Option<Session>,
-        socket: &Arc<SharedSocket>,
+        socket: &Arc<dyn SharedSocket>,
         permit: Arc<ConnectionPermit>,
     ) -> Self {
         Self {
@@ -62,9 +62,9 @@ impl Client {
         self.permit.state.is_winding_down.load(Relaxed)
     }
 
-    /// Cancelled when the process stops accepting connections.
+    /// Cancelled when the connection should end as soon as it is idle.
     pub fn drain(&self) -> &CancellationToken {
-        &self.permit.state.drain
+        self.permit.drain()
     }
 
     /// The connection is neither idle nor drained until the guard drops.

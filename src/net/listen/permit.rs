@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use prometheus::IntGauge;
+use tokio_util::sync::CancellationToken;
 
 use super::state::State;
 use crate::net::memory::Reservation;
@@ -21,11 +22,24 @@ pub struct ConnectionPermit {
     pub(super) worker: usize,
     /// `None` for a connection over the limit.
     memory: Option<Reservation>,
+    /// A tunnel drains with its link, and any other connection with the process.
+    drain: Option<CancellationToken>,
 }
 
 impl ConnectionPermit {
     /// Picks the worker with the fewest connections. `None` if there is no room even to refuse the connection.
     pub(super) fn acquire(state: &Arc<State>, cost: usize) -> Option<Self> {
+        let workers = state.workers.iter().enumerate();
+        let (least_busy, _) = workers.min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
+        Self::on_worker(state, least_busy, cost, None)
+    }
+
+    /// A permit for a tunnel that this connection carries.
+    pub fn for_tunnel(&self, cost: usize, drain: CancellationToken) -> Option<Self> {
+        Self::on_worker(&self.state, self.worker, cost, Some(drain))
+    }
+
+    fn on_worker(state: &Arc<State>, worker: usize, cost: usize, drain: Option<CancellationToken>) -> Option<Self> {
         let capacity = &state.capacity;
         let open = state.connections().saturating_sub(state.surplus.load(Relaxed));
         let is_full = open >= capacity.max_connections;
@@ -40,11 +54,14 @@ impl ConnectionPermit {
         if memory.is_none() {
             state.surplus.fetch_update(Relaxed, Relaxed, |count| (count < MAX_SURPLUS).then_some(count + 1)).ok()?;
         }
-        let (worker, least_busy) =
-            state.workers.iter().enumerate().min_by_key(|(_, worker)| worker.connections.load(Relaxed))?;
-        least_busy.connections.fetch_add(1, Relaxed);
+        state.workers[worker].connections.fetch_add(1, Relaxed);
         OPEN.inc();
-        Some(Self { state: Arc::clone(state), worker, memory })
+        Some(Self { state: Arc::clone(state), worker, memory, drain })
+    }
+
+    /// Cancelled when the connection should end as soon as it is idle.
+    pub fn drain(&self) -> &CancellationToken {
+        self.drain.as_ref().unwrap_or(&self.state.drain)
     }
 
     /// The index of the worker that serves the connection.

@@ -16,6 +16,8 @@ pub const HTTP2: usize = 12 * KIB;
 pub const STREAM: usize = 4 * KIB;
 /// What TLS adds to a connection.
 pub const TLS: usize = 12 * KIB;
+/// A connection between two clusters, whose buffers hold a large frame each way.
+pub const LINK: usize = 160 * KIB;
 /// The small chunks in which a forwarded request's bodies move.
 pub const CHUNKS: usize = 8 * KIB;
 /// A transfer whose reader has stopped, with its socket buffers at their smallest.

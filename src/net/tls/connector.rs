@@ -58,6 +58,10 @@ impl BackendTls {
         Ok(Self { roots, server_name: server_name.map(parse_name).transpose()?, client, id })
     }
 
+    pub fn client(&self) -> Option<&Identity> {
+        self.client.as_ref()
+    }
+
     /// Equal for equal settings, so that connections made under others are never reused.
     pub fn id(&self) -> u64 {
         self.id

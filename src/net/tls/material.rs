@@ -64,6 +64,11 @@ impl Identity {
         self.0.names.iter().map(AsRef::as_ref)
     }
 
+    /// The names by which a peer port knows its holder.
+    pub fn peer_names(&self) -> Box<[Box<str>]> {
+        peer_names(&self.0.key.cert)
+    }
+
     /// When the leaf expires, in seconds since 1970.
     pub fn not_after(&self) -> i64 {
         self.0.not_after
@@ -179,6 +184,23 @@ pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, E
 
 pub(super) fn parse(der: &[u8]) -> Option<X509Certificate<'_>> {
     X509Certificate::from_der(der).ok().map(|(_, certificate)| certificate)
+}
+
+/// When a chain's leaf expires, in seconds since 1970. One that cannot be read has always been expired.
+pub fn expiry(chain: &[CertificateDer<'_>]) -> i64 {
+    chain.first().and_then(|leaf| parse(leaf)).map_or(0, |leaf| leaf.validity().not_after.timestamp())
+}
+
+/// The DNS names of a chain's leaf, in lower case, and its URIs. The common name is none, because an authority's name
+/// constraints do not cover it.
+pub(super) fn peer_names(chain: &[CertificateDer<'_>]) -> Box<[Box<str>]> {
+    let Some(leaf) = chain.first().and_then(|leaf| parse(leaf)) else { return Box::default() };
+    let names = alternative_names(&leaf).filter_map(|name| match name {
+        GeneralName::DNSName(name) => Some(name.to_ascii_lowercase().into()),
+        GeneralName::URI(name) => Some((*name).into()),
+        _ => None,
+    });
+    names.collect()
 }
 
 pub(super) fn alternative_names<'a>(certificate: &'a X509Certificate<'a>) -> impl Iterator<Item = &'a GeneralName<'a>> {

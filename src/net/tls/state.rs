@@ -9,7 +9,7 @@ use super::files::Files;
 use super::protocol::Protocol;
 use super::{Error, Options};
 
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The process's TLS state. Cheap to clone.
 #[derive(Clone)]

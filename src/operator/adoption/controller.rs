@@ -1,4 +1,4 @@
-//! Follows Services, their slices, NetworkPolicies, the port record and the interceptors, and runs a job for each
+//! Follows Services, their slices, RemoteServices, NetworkPolicies, the port record and the interceptors, and runs a job for each
 //! Service that any of them puts out of date.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +18,7 @@ use super::job::{self, Case};
 use super::memo::{Answers, Memo};
 use super::options::ServiceOptions;
 use super::ports::{Data, Ports};
-use super::replicas::Replicas;
+use super::replicas::{News, Replicas};
 use super::slice::{Family, Slice, Writer};
 use super::slices::Slices;
 use super::{path, private, report, service};
@@ -71,8 +71,9 @@ pub struct Controller<'a> {
     /// Everything has been listed, and each replica has been asked once.
     is_started: bool,
 
-    /// The Services that ask for wakegate or still have its conditions.
+    /// The Services that ask for wakegate, still have its conditions, or stand for a RemoteService.
     services: HashMap<Key, Rc<Service>>,
+    remote_services: HashSet<Key>,
     privates: HashMap<Key, Rc<Service>>,
     slices: Slices,
     guards: BTreeMap<Key, Guard>,
@@ -127,6 +128,7 @@ impl<'a> Controller<'a> {
             is_reviewed: false,
             is_started: false,
             services: HashMap::new(),
+            remote_services: HashSet::new(),
             privates: HashMap::new(),
             slices: Slices::default(),
             guards: BTreeMap::new(),
@@ -154,6 +156,14 @@ impl<'a> Controller<'a> {
     pub fn notice(&mut self, reviewer: &Reviewer, touched: &[Id]) {
         self.is_reviewed = true;
         self.look_at(touched.iter().filter(|id| id.0 == Kind::Service).map(|id| id.1.clone()));
+        for (_, key) in touched.iter().filter(|id| id.0 == Kind::RemoteService) {
+            if reviewer.store().remote_service(key).is_some() {
+                self.remote_services.insert(key.clone());
+            } else {
+                self.remote_services.remove(key);
+            }
+            self.track(key.clone());
+        }
         // The first jobs look at every Service anyway.
         if self.is_started {
             self.look_at(reviewer.changed().flat_map(|id| service_scaling::affected(reviewer.store(), id)));
@@ -190,7 +200,7 @@ impl<'a> Controller<'a> {
             let context = self.context;
             self.jobs += 1;
             self.work.push(Box::pin(async move {
-                let result = Box::pin(case.reconcile(context)).await;
+                let result = Box::pin(case.run(context)).await;
                 Outcome::Job(case, result)
             }));
         }
@@ -202,10 +212,13 @@ impl<'a> Controller<'a> {
         tokio::select! {
             Some(input) = self.inputs.next() => self.admit(input),
             Some(outcome) = self.work.next() => self.finish(outcome),
-            is_news = self.replicas.next() => {
-                let touched: Vec<_> =
-                    if is_news { self.memos.keys().cloned().collect() } else { self.awaiting.iter().cloned().collect() };
-                self.look_at(touched);
+            News { concerns_all, mut imports } = self.replicas.next() => {
+                if concerns_all {
+                    imports.extend(self.memos.keys().cloned());
+                } else {
+                    imports.extend(self.awaiting.iter().cloned());
+                }
+                self.look_at(imports);
             }
             _ = self.ticker.tick() => self.tick(),
             () = self.queue.tick() => {}
@@ -259,7 +272,10 @@ impl<'a> Controller<'a> {
             if let Some(owner) = private::owner(&key, &service) {
                 self.privates.insert(key.clone(), service);
                 self.track(owner);
-            } else if service::adoption(&service).is_some() || report::is_marked(&service) {
+            } else if service::adoption(&service).is_some()
+                || report::is_marked(&service)
+                || service::is_imported(&service)
+            {
                 let has_line = |service: &Service| service::adoption(service) == Some(Adoption::Proxy);
                 if has_line(&service) && !before.as_deref().is_some_and(has_line) {
                     self.bridge(&key, &service);
@@ -306,9 +322,10 @@ impl<'a> Controller<'a> {
     fn tick(&mut self) {
         self.ticks += 1;
         self.ports.needs_review = true;
-        let mut not_ready = 0;
+        let (mut not_ready, mut imports_not_ready) = (0, 0);
         for (service, memo) in &self.memos {
             not_ready += i64::from(memo.is_ready == Some(false));
+            imports_not_ready += i64::from(memo.is_import_ready == Some(false));
             let period = if memo.needs_refresh() { TICKS_TO_REFRESH } else { TICKS_TO_REFRESH_ALL };
             if self.ticks.is_multiple_of(period) {
                 self.stale.insert(service.clone());
@@ -318,6 +335,7 @@ impl<'a> Controller<'a> {
             self.queue.push(service.clone(), Cause::Status);
         }
         metrics::NOT_READY.with_label_values(&[Kind::Service.name()]).set(not_ready);
+        metrics::NOT_READY.with_label_values(&[Kind::RemoteService.name()]).set(imports_not_ready);
     }
 
     /// `None` if there is nothing to do, or not yet.
@@ -326,6 +344,8 @@ impl<'a> Controller<'a> {
         if self.stale.remove(key) {
             memo.answers = Answers::default();
         }
+        let has_remote_service = self.remote_services.contains(key);
+        memo.is_import_ready = memo.is_import_ready.filter(|_| has_remote_service);
         let names = private::names(key);
         let guards = self.guards.range(key.sibling("")..).take_while(|(it, _)| it.namespace() == key.namespace());
         let mut guards: Vec<_> = guards.map(|(_, guard)| guard.clone()).collect();
@@ -340,6 +360,7 @@ impl<'a> Controller<'a> {
         Some(Box::new(Case {
             key: key.clone(),
             service: self.services.get(key).cloned(),
+            has_remote_service,
             privates: names.each_ref().map(|name| self.privates.get(name).cloned()),
             private_slices: names.each_ref().map(private_slices),
             our_slices: self.slices.ours(key),
@@ -373,6 +394,7 @@ impl<'a> Controller<'a> {
                 }
                 // The watches may have brought something new meanwhile, or not yet the job's own deletions.
                 let has_remains = self.services.contains_key(&key)
+                    || self.remote_services.contains(&key)
                     || !self.slices.ours(&key).is_empty()
                     || private::names(&key).iter().any(|name| self.privates.contains_key(name));
                 if is_finished && !has_remains {
@@ -387,7 +409,9 @@ impl<'a> Controller<'a> {
     }
 
     fn review_ports(&mut self) {
-        let is_adopted = |key: &Key| self.services.get(key).is_some_and(|it| service::adoption(it).is_some());
+        let is_adopted = |key: &Key| {
+            self.services.get(key).is_some_and(|it| service::adoption(it).is_some() || service::is_imported(it))
+        };
         let leads_to = |key: &Key, port: u16| {
             let ours = self.slices.ours(key);
             let mut ports = ours.iter().filter(|it| it.content.is_to_interceptors).flat_map(|it| &it.content.ports);

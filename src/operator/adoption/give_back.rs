@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::json;
 
+use super::slice::IMPORTED_LABEL;
 use super::{report, service};
 use crate::membership::MANAGER_LABEL;
 use crate::model::{Id, Key, Kind, PROXY_LABEL, SLICE_MANAGER, WAKE_ONLY};
@@ -21,10 +22,12 @@ use crate::watch::{Change, follow};
 const RETRY: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 20;
 
-/// Returns once no Service in `scopes` asks for wakegate, has its conditions, or has a slice of its making.
+/// Returns once no Service in `scopes` asks for wakegate, has its conditions, or has a slice of its making. An
+/// imported Service has no pods to be given back to, and is left as it is.
 pub async fn give_back_all(client: kube::Client, scopes: &[Scope], patience: Duration) -> Result<(), BoxError> {
     let mut services = follow::<Service>(&client, scopes, "");
-    let mut slices = follow::<EndpointSlice>(&client, scopes, &format!("{MANAGER_LABEL}={SLICE_MANAGER}"));
+    let mut slices =
+        follow::<EndpointSlice>(&client, scopes, &format!("{MANAGER_LABEL}={SLICE_MANAGER},!{IMPORTED_LABEL}"));
     let (client, mut left, mut unlisted) = (Client(client), BTreeSet::<Id>::new(), 2);
     let work = async {
         while unlisted > 0 || !left.is_empty() {

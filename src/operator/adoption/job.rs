@@ -27,6 +27,8 @@ pub struct Case {
     pub key: Key,
     /// `None` if it is gone, or has no sign of wakegate on it.
     pub service: Option<Rc<Service>>,
+    /// A RemoteService has the same name.
+    pub has_remote_service: bool,
     /// Its private Services and their slices, in the order of [`private::names`].
     pub privates: [Option<Rc<Service>>; 2],
     pub private_slices: [Vec<Rc<Slice>>; 2],
@@ -63,6 +65,8 @@ impl Case {
             self.memo.answers = Answers { about, ..Answers::default() };
         }
         match service::adoption(&service) {
+            // Its RemoteService has gone, and the garbage collector is about to delete it.
+            None if service::is_imported(&service) => Ok(()),
             None => self.give_back(context, &service).await,
             // The watch will bring this version.
             Some(_) if self.service.is_none() => Ok(()),
@@ -211,7 +215,7 @@ impl Case {
         Ok(condition)
     }
 
-    fn ports_condition(&self, service: &Service, refusal: Option<&Fault>) -> Condition {
+    pub fn ports_condition(&self, service: &Service, refusal: Option<&Fault>) -> Condition {
         if let Some(fault) = refusal {
             return Condition::warning(PORTS_ALLOCATED, false, fault);
         }
@@ -250,7 +254,7 @@ impl Case {
         }
     }
 
-    fn interceptors(&self, family: Family) -> Interceptors<'_> {
+    pub fn interceptors(&self, family: Family) -> Interceptors<'_> {
         let Self { key: service, allotment, replicas, our_slices: ours, .. } = self;
         Interceptors { service, family, allotment, replicas, ours }
     }
@@ -271,7 +275,7 @@ impl Case {
         self.private_slices.iter().flatten().any(|slice| slice.content.has_ready())
     }
 
-    async fn write_slices(&self, client: &Client, service: &Service, wanted: &[Content]) -> Result<(), Error> {
+    pub async fn write_slices(&self, client: &Client, service: &Service, wanted: &[Content]) -> Result<(), Error> {
         let names = write_slices(client, &self.key, service, wanted, &self.our_slices).await?;
         self.remove_slices_except(client, &names).await
     }

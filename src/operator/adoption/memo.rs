@@ -23,6 +23,8 @@ pub struct Memo {
     pub leaving_since: Option<Instant>,
     /// The Ready condition, once it is known.
     pub is_ready: Option<bool>,
+    /// The same for the RemoteService of the Service's name.
+    pub is_import_ready: Option<bool>,
 }
 
 #[derive(Clone, Default)]
@@ -47,7 +49,7 @@ impl Memo {
 
     /// Whether the answers may go out of date with no watch to tell of it.
     pub fn needs_refresh(&self) -> bool {
-        self.is_ready != Some(true) || self.answers.templates.is_some()
+        self.is_ready.or(self.is_import_ready) != Some(true) || self.answers.templates.is_some()
     }
 
     pub fn may_wait_for_a_pod(&mut self) -> bool {

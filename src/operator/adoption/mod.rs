@@ -1,5 +1,5 @@
 //! Services that ask for wakegate: their private Service, their interceptor ports, their EndpointSlices and their
-//! conditions.
+//! conditions. A RemoteService gets its ports and slices in the same way.
 //!
 //! This part of the operator decides from its watches, because a read would lengthen the gap at the edit. Each write
 //! names the version that it replaces, so a lagging watch costs a retry but no wrong write.
@@ -7,6 +7,8 @@
 mod controller;
 mod give_back;
 mod guard;
+mod import;
+mod import_job;
 mod job;
 mod memo;
 mod options;

@@ -149,7 +149,11 @@ mod tests {
     }
 
     fn listening(assignment: &str, asked: Instant) -> Report {
-        Report::of(&serde_json::from_value(json!({"serving": true, "ports": {"100": assignment}})).unwrap(), asked)
+        Report::of(
+            &serde_json::from_value(json!({"serving": true, "ports": {"100": assignment}})).unwrap(),
+            None,
+            asked,
+        )
     }
 
     fn slice(name: &str, port: u16, hosts: &[u8]) -> Rc<Slice> {

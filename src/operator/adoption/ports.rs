@@ -17,8 +17,8 @@ const LINGER: Duration = Duration::from_secs(30);
 const LINGER_WHEN_REFUSED: Duration = Duration::from_secs(4);
 /// How long a closed port is given to nobody, so that a straggler cannot reach another app.
 const REST: SignedDuration = SignedDuration::from_mins(5);
-/// The interceptor's usual ports for metrics, traffic and administration.
-const RESERVED: [u16; 4] = [2223, 8080, 8443, 9090];
+/// The interceptor's usual ports for metrics, traffic, administration and peers.
+const RESERVED: [u16; 5] = [2223, 8080, 8443, 9090, 15443];
 
 pub type Data = BTreeMap<String, String>;
 

@@ -1,4 +1,5 @@
-//! The interceptor replicas, and the ports on which each says that it listens.
+//! The interceptor replicas, the ports on which each says that it listens, and what each has found out about the
+//! imported Services.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
@@ -11,6 +12,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,6 +21,7 @@ use crate::admin::ports::Listening;
 use crate::model::Key;
 use crate::net::BoxError;
 use crate::operator::values::fingerprint;
+use crate::peer::Findings;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const HURRIED_PERIOD: Duration = Duration::from_millis(50);
@@ -46,24 +49,65 @@ pub enum Report {
         asked: Instant,
         /// Each port with its assignment, as a fingerprint.
         ports: Rc<HashSet<u64>>,
+        /// `None` if it imports no Services.
+        remotes: Option<Rc<Remotes>>,
     },
 }
 
+#[derive(Default)]
+pub struct Remotes {
+    /// The number that `/ports` gave for these findings. `None` if they could not be read.
+    version: Option<u32>,
+    pub findings: Findings,
+}
+
+/// What a poll has brought.
+#[derive(Default)]
+pub struct News {
+    /// The replica's state or its ports have changed, which any Service may care about.
+    pub concerns_all: bool,
+    /// The RemoteServices of which it says something new.
+    pub imports: Vec<Key>,
+}
+
 impl Report {
-    pub fn of(listening: &Listening, asked: Instant) -> Self {
+    pub fn of(listening: &Listening, remotes: Option<Rc<Remotes>>, asked: Instant) -> Self {
         let ports = listening.ports.iter().map(|(port, assignment)| fingerprint(&(port, assignment)));
-        if listening.serving { Self::Serving { asked, ports: Rc::new(ports.collect()) } } else { Self::NotServing }
+        if listening.serving {
+            Self::Serving { asked, ports: Rc::new(ports.collect()), remotes }
+        } else {
+            Self::NotServing
+        }
     }
 
     pub fn listens(&self, port: u16, assignment: &str) -> bool {
         matches!(self, Self::Serving { ports, .. } if ports.contains(&fingerprint(&(port, assignment))))
     }
 
-    fn says_the_same_as(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Serving { ports, .. }, Self::Serving { ports: others, .. }) => ports == others,
-            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+    fn remotes(&self) -> Option<&Rc<Remotes>> {
+        match self {
+            Self::Serving { remotes, .. } => remotes.as_ref(),
+            _ => None,
         }
+    }
+
+    fn news_since(&self, before: &Self) -> News {
+        let concerns_all = match (self, before) {
+            (Self::Serving { ports, .. }, Self::Serving { ports: others, .. }) => ports != others,
+            _ => std::mem::discriminant(self) != std::mem::discriminant(before),
+        };
+        let imports = match (self.remotes(), before.remotes()) {
+            (Some(new), Some(old)) if !Rc::ptr_eq(new, old) => {
+                let keys = new.findings.keys().chain(old.findings.keys());
+                let changed = keys.filter(|key| new.findings.get(*key) != old.findings.get(*key));
+                changed
+                    .filter_map(|key| key.split_once('/'))
+                    .map(|(namespace, name)| Key::new(namespace, name))
+                    .collect()
+            }
+            _ => Vec::new(),
+        };
+        News { concerns_all: concerns_all || self.remotes().is_some() != before.remotes().is_some(), imports }
     }
 }
 
@@ -127,16 +171,16 @@ impl Replicas {
         }
         for &address in self.all.keys().filter(|address| !before.contains_key(address)) {
             if self.misses.insert(address, 0).is_none() {
-                self.polls.push(Box::pin(poll(self.client.clone(), address)));
+                self.polls.push(Box::pin(poll(self.client.clone(), address, None)));
             }
         }
     }
 
-    /// Waits for the next poll to end, and returns whether it brought news. Cancel-safe.
-    pub async fn next(&mut self) -> bool {
+    /// Waits for the next poll to end. Cancel-safe.
+    pub async fn next(&mut self) -> News {
         let Some((address, answer)) = self.polls.next().await else { return std::future::pending().await };
         let misses = self.misses.remove(&address).unwrap_or_default();
-        let Some(replica) = self.all.get_mut(&address) else { return false };
+        let Some(replica) = self.all.get_mut(&address) else { return News::default() };
         let misses = if answer.is_ok() { 0 } else { misses.saturating_add(1) };
         let report = answer.unwrap_or_else(|error| {
             if misses == MISSES_TO_LEAVE && replica.is_ready {
@@ -145,7 +189,7 @@ impl Replicas {
             }
             if misses < MISSES_TO_LEAVE { replica.report.clone() } else { Report::Unreachable }
         });
-        let is_news = !report.says_the_same_as(&replica.report);
+        let (news, known) = (report.news_since(&replica.report), report.remotes().cloned());
         replica.report = report;
 
         self.misses.insert(address, misses);
@@ -155,21 +199,46 @@ impl Replicas {
             if !(1..MISSES_TO_LEAVE).contains(&misses) {
                 let _ = timeout(PERIOD.saturating_sub(HURRIED_PERIOD), is_hurried.wait_for(|it| *it)).await;
             }
-            poll(client, address).await
+            poll(client, address, known).await
         }));
-        is_news
+        news
     }
 }
 
-async fn poll(client: Client<HttpConnector, Empty<Bytes>>, address: SocketAddr) -> Poll {
+/// `known` are the findings of the last poll, which are fetched again only if they have changed.
+async fn poll(client: Client<HttpConnector, Empty<Bytes>>, address: SocketAddr, known: Option<Rc<Remotes>>) -> Poll {
     let asked = Instant::now();
+    let listening: Listening = match fetch(&client, address, "/ports").await {
+        Ok(listening) => listening,
+        Err(error) => return (address, Err(error)),
+    };
+    let remotes = match (listening.remotes, known) {
+        (None, _) => None,
+        (version, Some(known)) if known.version == version => Some(known),
+        // A failure here must not take the replica out of the slices of other Services.
+        (version, known) => Some(match fetch(&client, address, "/remotes").await {
+            Ok(findings) => Rc::new(Remotes { version, findings }),
+            Err(error) => {
+                tracing::debug!(%address, %error, "cannot ask an interceptor about RemoteServices");
+                known.unwrap_or_default()
+            }
+        }),
+    };
+    (address, Ok(Report::of(&listening, remotes, asked)))
+}
+
+async fn fetch<T: DeserializeOwned>(
+    client: &Client<HttpConnector, Empty<Bytes>>,
+    address: SocketAddr,
+    path: &str,
+) -> Result<T, BoxError> {
     let ask = async {
-        let response = client.get(format!("http://{address}/ports").parse()?).await?;
+        let response = client.get(format!("http://{address}{path}").parse()?).await?;
         if !response.status().is_success() {
-            return Err(format!("/ports answered {}", response.status()).into());
+            return Err(format!("{path} answered {}", response.status()).into());
         }
         let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await?.to_bytes();
-        Ok(Report::of(&serde_json::from_slice(&body)?, asked))
+        Ok(serde_json::from_slice(&body)?)
     };
-    (address, timeout(TIMEOUT, ask).await.unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}").into())))
+    timeout(TIMEOUT, ask).await.unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}").into()))
 }

@@ -24,8 +24,8 @@ pub fn is_carried(service: &Service) -> bool {
     [PORTS_ALLOCATED, ENDPOINTS_SYNCED].iter().all(|name| stored(service, name).is_some_and(|it| it.status == "True"))
 }
 
-/// The three conditions, and Ready, which repeats the first that is false, or else the first that is unknown.
-pub fn with_ready(parts: [Condition; 3]) -> Vec<Condition> {
+/// Ready and then its parts. It repeats the first that is false, or else the first that is unknown.
+pub fn with_ready<const N: usize>(parts: [Condition; N]) -> Vec<Condition> {
     let first = |holds| parts.iter().find(|part| part.holds == holds);
     let ready = match first(Some(false)).or_else(|| first(None)) {
         Some(part) => Condition { name: READY, ..part.clone() },

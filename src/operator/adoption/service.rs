@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -11,12 +12,19 @@ use crate::operator::conditions::Fault;
 
 /// The Service as the interceptors read it.
 pub fn model(service: &Service) -> Option<model::Service> {
-    let metadata = Metadata::of(&json!({"metadata": {"annotations": service.annotations()}}).to_string()).ok()?;
+    let ObjectMeta { name, annotations, owner_references, .. } = &service.metadata;
+    let metadata = json!({"name": name.as_deref().unwrap_or_default(), "annotations": annotations.clone().unwrap_or_default(), "ownerReferences": owner_references});
+    let metadata = Metadata::of(&json!({"metadata": metadata}).to_string()).ok()?;
     model::Service::decode(&serde_json::to_string(&service.spec).ok()?, &metadata).ok()
 }
 
 pub fn adoption(service: &Service) -> Option<Adoption> {
     model(service)?.adoption
+}
+
+/// Whether the operator has made it for the RemoteService of its name.
+pub fn is_imported(service: &Service) -> bool {
+    !service.owner_references().is_empty() && model(service).is_some_and(|service| service.is_imported)
 }
 
 /// What in the Service's own spec cannot be carried through the interceptors.

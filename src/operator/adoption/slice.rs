@@ -14,6 +14,8 @@ use crate::model::{Key, SERVICE_LABEL, SLICE_MANAGER};
 
 /// What follows the Service's name in the names of our slices. A Service's name has no dot.
 const SUFFIX: &str = ".wakegate-ipv";
+/// Marks the slices of a Service that stands for a RemoteService.
+pub const IMPORTED_LABEL: &str = "wakegate.dev/imported";
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +118,9 @@ impl Content {
             MANAGER_LABEL: SLICE_MANAGER,
             LEADS_TO_LABEL: if self.is_to_interceptors { INTERCEPTORS } else { "pods" },
         });
+        if service::is_imported(service) {
+            labels[IMPORTED_LABEL] = "true".into();
+        }
         if service::is_headless(service) {
             labels[HEADLESS_LABEL] = "".into();
         }

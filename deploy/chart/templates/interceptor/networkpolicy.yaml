@@ -15,6 +15,9 @@ spec:
         {{- if include "wakegate.tls" . }}
         - port: 8443
         {{- end }}
+        {{- if .Values.peerPort.enabled }}
+        - port: 15443
+        {{- end }}
         {{- if .Values.services.enabled }}
         - port: {{ .Values.services.portRange.first }}
           endPort: {{ .Values.services.portRange.last }}

@@ -35,13 +35,20 @@ watched:
     verbs: [get]
   {{- end }}
   {{- end }}
+  {{- if .Values.remoteServices.enabled }}
+  - apiGroups: [wakegate.dev]
+    resources: [remoteservices]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if or .Values.ingress.enabled .Values.remoteServices.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if .Values.ingress.enabled }}
   - apiGroups: [networking.k8s.io]
     resources: [ingresses]
     verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [get, list, watch]
 cluster:
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]

@@ -2,6 +2,9 @@
 {{- $values := .Values.interceptor -}}
 gracePeriod: {{ add $values.shutdownDelaySeconds $values.drainTimeoutSeconds 10 }}
 certSecret: {{ $values.tls.secretName | quote }}
+{{- if .Values.peerPort.enabled }}
+peerSecret: {{ required "set peerPort.secretName to a Secret with tls.crt, tls.key and ca.crt" .Values.peerPort.secretName | quote }}
+{{- end }}
 env:
   KEDA_HTTP_PROXY_PORT: "8080"
   KEDA_HTTP_ADMIN_PORT: "9090"
@@ -16,6 +19,13 @@ env:
   WAKEGATE_SERVICE_PORTS: {{ .Release.Namespace }}/{{ include "wakegate.fullname" . }}-service-ports
   WAKEGATE_POD_IPS:
     fieldRef: { fieldPath: status.podIPs }
+  {{- end }}
+  {{- if .Values.peerPort.enabled }}
+  WAKEGATE_PEER_PORT: "15443"
+  {{- end }}
+  {{- if .Values.remoteServices.enabled }}
+  {{- if not .Values.services.enabled }}{{ fail "remoteServices.enabled needs services.enabled" }}{{ end }}
+  WAKEGATE_REMOTE_SERVICES: "true"
   {{- end }}
   {{- with .Values.sharedHosts }}
   WAKEGATE_SHARED_HOSTS: {{ join "," . | quote }}
@@ -32,6 +42,9 @@ ports:
   - { name: proxy, containerPort: 8080 }
   {{- if include "wakegate.tls" . }}
   - { name: proxy-tls, containerPort: 8443 }
+  {{- end }}
+  {{- if .Values.peerPort.enabled }}
+  - { name: peer, containerPort: 15443 }
   {{- end }}
   - { name: admin, containerPort: 9090 }
   - { name: metrics, containerPort: 2223 }

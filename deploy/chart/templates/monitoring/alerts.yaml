@@ -54,6 +54,15 @@ spec:
           annotations:
             summary: An interceptor has stopped reporting to the scaler.
             description: Its requests are not counted.
+        {{- if .Values.remoteServices.enabled }}
+        - alert: WakegateRemoteServiceDown
+          expr: min by (object_namespace, object_name) (wakegate_remote_service_up{ {{- $own -}} }) == 0
+          for: 5m
+          labels: { severity: warning }
+          annotations:
+            summary: {{ "An interceptor cannot reach the RemoteService {{ $labels.object_namespace }}/{{ $labels.object_name }}." | quote }}
+            description: Its Ready condition says why.
+        {{- end }}
         {{- if .Values.operator.replicas }}
         - alert: WakegateOperatorHasNoLeader
           expr: absent(leader_election_master_status{ {{- $own -}} } == 1)

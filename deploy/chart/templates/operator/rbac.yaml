@@ -57,7 +57,14 @@ watched:
     verbs: [get, list, watch]
   {{- end }}
   {{- if .Values.services.enabled }}
-  # The operator writes only private Services. Patching is for the give-back job, which takes the line out.
+  # Without remoteServices.enabled, a RemoteService's status says that it is off.
+  - apiGroups: [wakegate.dev]
+    resources: [remoteservices]
+    verbs: [get, list, watch]
+  - apiGroups: [wakegate.dev]
+    resources: [remoteservices/status]
+    verbs: [patch]
+  # The operator writes only private and imported Services. Patching is for the give-back job, which takes the line out.
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, update, patch, delete]

@@ -1,0 +1,79 @@
+"""One hop between two clusters, side by side with two HAProxies that are joined by mutual TLS.
+
+Both ends of a hop share the proxy's core, and their CPU time is added up.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from harness import load, objects, peers, wakegate
+from harness.figures import Result, interleave, median_of, ratios
+from harness.lab import PEER_NAME, Address, Lab, new_ip
+from harness.load import Slice
+from harness.system import Failure, wait_for
+from harness.wakegate import PEER_PORT, PLAIN_PORT, Server
+from harness.work import DOWNLOAD, NEW_CONNECTIONS, SMALL, Work
+
+from .throughput import ROUNDS, describe, efficiency
+
+#: The importing end, which the load is sent to, and the exporting end.
+Hop = tuple[Server, Server]
+
+
+def http(lab: Lab) -> Result:
+    return _compare(lab, "One hop, HTTP, small reply", SMALL, "http")
+
+
+def round_trips(lab: Lab) -> Result:
+    return _compare(lab, "One hop, raw TCP, small round trips", SMALL, "tcp")
+
+
+def bulk(lab: Lab) -> Result:
+    return _compare(lab, "One hop, raw TCP, 1 MiB replies", DOWNLOAD, "tcp")
+
+
+def connect(lab: Lab) -> Result:
+    return _compare(lab, "One hop, raw TCP, a new connection per request", NEW_CONNECTIONS, "tcp")
+
+
+def _compare(lab: Lab, label: str, work: Work, mode: str) -> Result:
+    pod = peers.backend(lab)
+    hops = {"wakegate": _wakegates(lab, mode, pod), "HAProxy": peers.haproxy_hop(lab, mode, pod)}
+    for name, (near, _) in hops.items():
+        seen = wakegate.get(near.plain, "/headers", "untouched")[1].split()
+        # Over HTTP, each end adds its caller to X-Forwarded-For.
+        if seen[:1] != [b"untouched"] or (len(seen) > 1) != (mode == "http"):
+            raise Failure(f"{name} does not carry the request in {mode} mode: the backend saw {seen!r}")
+    turns: dict[str, Callable[[], Slice]] = {name: partial(_slice, hop, work) for name, hop in hops.items()}
+    slices = interleave(lab.rounds(ROUNDS), turns)
+    figure = median_of(label, ratios(*map(efficiency, slices.values())), "x", "HAProxy")
+    return Result([figure], [describe(f"two of {name}", near, slices[name]) for name, (near, _) in hops.items()])
+
+
+def _slice(hop: Hop, work: Work) -> Slice:
+    near, far = hop
+    before = far.process.cpu_seconds()
+    measured = load.wrk(near, work)
+    return replace(measured, cpu_seconds=measured.cpu_seconds + far.process.cpu_seconds() - before)
+
+
+def _wakegates(lab: Lab, mode: str, pod: Address) -> Hop:
+    """They read manifests, so that the importer listens on the Service's own port and needs no operator."""
+    near, far, files = new_ip(), new_ip(), lab.peer_certificates()
+    service = objects.service("shop", mode)
+    service["spec"]["ports"][0]["port"] = PLAIN_PORT
+
+    def start(ip: str, port: int, items: list[objects.Object], settings: dict[str, str]) -> Server:
+        manifests = lab.write(f"{ip}.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        settings |= {"WAKEGATE_MANIFESTS": str(manifests), "WAKEGATE_BIND_ADDRESS": ip, "KEDA_HTTP_PROXY_PORT": "0"}
+        return Server(lab.start([lab.settings.binary, "interceptor"], [lab.cores.subject], (ip, port), settings), ip)
+
+    selecting = {**service, "spec": {**service["spec"], "selector": {"app": "shop"}}}
+    exported = [selecting, objects.endpoints("shop", pod), objects.export("shop", PEER_NAME)]
+    exporter = start(far, PEER_PORT, exported, {"WAKEGATE_PEER_PORT": str(PEER_PORT), "WAKEGATE_PEER_TLS_DIR": str(files)})
+    imported = [service, *objects.remote_service("shop", (far, PEER_PORT), PEER_NAME, files)]
+    importer = start(near, PLAIN_PORT, imported, {"WAKEGATE_REMOTE_SERVICES": "true"})
+    wait_for("the link", lambda: wakegate.metric(importer, "wakegate_remote_service_up") == 1)
+    return importer, exporter
