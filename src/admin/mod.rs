@@ -3,6 +3,7 @@
 pub mod access;
 pub mod busy;
 pub mod interceptor;
+pub mod json;
 pub mod metrics;
 pub mod ports;
 pub mod probes;

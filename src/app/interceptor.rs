@@ -37,7 +37,7 @@ use crate::routing::Table;
 use crate::source::{Outputs, WantedPorts};
 use crate::tcp;
 use crate::telemetry::{log, otel, trace::Tracer};
-use crate::upstream::{Dialer, Egress};
+use crate::upstream::{Dialer, Egress, LinkTasks};
 use crate::wake::{Admission, Registry};
 
 /// How long past the shutdown delay the ports stay open for a replica that is still in an EndpointSlice.
@@ -100,6 +100,7 @@ struct Shared {
     counts: Arc<Registry>,
     egress: Arc<Egress>,
     tls: Tls,
+    links: LinkTasks,
     health: Health,
     ready: Arc<AtomicBool>,
     listening: watch::Sender<Listening>,
@@ -110,7 +111,7 @@ struct Shared {
 
 impl Shared {
     fn dialer(&self, capacity: Capacity) -> Dialer {
-        Dialer { egress: Arc::clone(&self.egress), capacity, tls: self.tls.connector() }
+        Dialer { egress: Arc::clone(&self.egress), capacity, tls: self.tls.connector(), links: self.links.clone() }
     }
 }
 
@@ -135,6 +136,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
         counts: Arc::new(Registry::new(options.activity_pulse)),
         egress: Arc::new(Egress::new(options.selection.manifests.is_some())),
         tls: Tls::load(options.tls.clone())?,
+        links: LinkTasks::default(),
         health: Health::default(),
         ready: Arc::default(),
         listening: watch::Sender::new(Listening::new(options.selection.remote_services)),
@@ -191,7 +193,7 @@ async fn serve(options: Options, otel: otel::Options) -> Result {
     if shared.ready.swap(false, Relaxed) {
         let (cause, delay) = (*outcome.as_ref().unwrap_or(&"failure"), options.shutdown_delay);
         tracing::info!(cause, ?delay, "shutting down");
-        stop(&server, sizing.admission, &mut signals, has_left, delay, options.drain_timeout).await;
+        stop(&server, &shared.links, sizing.admission, &mut signals, has_left, delay, options.drain_timeout).await;
     }
     feed.close().await;
     outcome.map(drop)
@@ -258,6 +260,7 @@ fn proxy_options(options: &Options, shared: &Shared, sizing: Sizing, tracer: Opt
         max_idle_connections: limits.idle_connections,
         max_idle_connections_per_host: limits.idle_connections_per_host,
         tls: shared.tls.connector(),
+        links: shared.links.clone(),
         tls_to_backends: forwarding.tls_to_backends,
         tls_by_app_protocol: options.selection.ingress_class.is_some(),
         trusted_proxies: forwarding.trusted_proxies.clone(),
@@ -413,6 +416,7 @@ async fn go_live(
 /// Serves on while load balancers notice, then drains. A further signal skips the phase under way.
 async fn stop(
     server: &Server,
+    links: &LinkTasks,
     admission: &Admission,
     signals: &mut Signals,
     has_left: oneshot::Receiver<()>,
@@ -433,8 +437,12 @@ async fn stop(
     // Requests that are still held wait for as long as they can, and the last moment is for telling them so.
     let timeout = or_never(drain_timeout);
     let last_moment = (timeout / 4).min(Duration::from_millis(500));
+    let drain = async {
+        server.drain().await;
+        links.close().await;
+    };
     tokio::select! {
-        _ = tokio::time::timeout(timeout.saturating_sub(last_moment), server.drain()) => {}
+        _ = tokio::time::timeout(timeout.saturating_sub(last_moment), drain) => {}
         signal = signals.recv() => tracing::warn!(signal, "the drain was cut short"),
     }
     admission.close();

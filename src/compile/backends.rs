@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::imports::Imports;
 use crate::model::{Key, Kind, Object, Port, Service, ServicePort};
+use crate::routing::Carriage;
 use crate::store::Store;
 use crate::upstream::{Endpoints, Fault, RemotePort, ServiceAddress};
 use crate::wake::{App, Apps, PodSelection, TargetPort, WakeSender};
@@ -91,7 +92,9 @@ fn endpoints(store: &Store, imports: &Imports, key: &Key, port: &Port, dns_name:
     };
     if store.is_imported(key) {
         // Its own address leads back to wakegate. Whether the app is awake is for the other cluster to know.
-        let remote = imports.remote(key).cloned().zip(number).map(|(remote, number)| RemotePort { remote, number });
+        let is_http = declared.is_some_and(|port| port.carriage != Carriage::Tcp);
+        let remote = imports.remote(key).cloned().zip(number);
+        let remote = remote.map(|(remote, number)| RemotePort { remote, number, is_http });
         let fault = endpoints.fault.or(remote.is_none().then_some(Fault::NoService));
         return Endpoints { ready: usize::from(remote.is_some()), remote, fault, is_foreign: true, ..endpoints };
     } else if let Some(host) = &service.external_name {

@@ -26,17 +26,27 @@ enum Claim {
 pub struct Guards {
     /// The owner of each address that some guarded Service lists.
     owners: HashMap<IpAddr, Arc<str>>,
+    /// The Services that have one of those addresses.
+    claimants: HashSet<Key>,
 }
 
 impl Guards {
+    /// Whether a change of this Service or its slices can change the result of [`Self::update`], which is costly.
+    pub fn depend_on(&self, store: &Store, key: &Key, guarded: &Set<Key>) -> bool {
+        let claims = |service| addresses(store, key, service).any(|(address, _)| self.owners.contains_key(&address));
+        guarded.contains(key)
+            || self.claimants.contains(key)
+            || (!self.owners.is_empty() && store.service(key).is_some_and(claims))
+    }
+
     /// Only the owner of an address can guard it. Anyone could otherwise cut off another's backend by listing its
     /// address. `services` are those that have access rules.
     pub fn update(&mut self, store: &Store, services: &Set<Key>) -> Guarded {
         let mut wanted = HashSet::default();
         for (key, service) in services.iter().filter_map(|key| Some((key, store.service(key)?))) {
-            wanted.extend(endpoints(store, key, service).map(|(address, _)| (key.namespace(), address)));
-            wanted.extend(service.cluster_ips.iter().map(|address| (key.namespace(), *address)));
+            wanted.extend(addresses(store, key, service).map(|(address, _)| (key.namespace(), address)));
         }
+        self.claimants.clear();
         if wanted.is_empty() {
             self.owners.clear();
             return Guarded::default();
@@ -47,10 +57,8 @@ impl Guards {
         let mut doors = Vec::new();
         for (key, service) in store.all(Kind::Service).filter_map(|(key, object)| Some((key, as_service(object)?))) {
             let namespace = key.namespace();
-            let cluster_ips = service.cluster_ips.iter().map(|address| (*address, Claim::Assigned));
-            for (address, claim) in
-                endpoints(store, key, service).chain(cluster_ips).filter(|(it, _)| listed.contains(it))
-            {
+            for (address, claim) in addresses(store, key, service).filter(|(it, _)| listed.contains(it)) {
+                self.claimants.insert(key.clone());
                 let has_it = self.owners.get(&address).is_some_and(|owner| **owner == *namespace);
                 let claim = (if has_it { claim.min(Claim::Standing) } else { claim }, namespace);
                 best.entry(address).and_modify(|best| *best = claim.min(*best)).or_insert(claim);
@@ -78,10 +86,11 @@ fn as_service(object: &Object) -> Option<&Service> {
     }
 }
 
-/// Pods that are not ready may still answer, so they count too.
-fn endpoints<'s>(store: &'s Store, key: &Key, service: &'s Service) -> impl Iterator<Item = (IpAddr, Claim)> {
-    store.slices(key).flat_map(move |slice| {
+/// Its cluster IPs and its endpoints. Pods that are not ready may still answer, so they count too.
+fn addresses<'s>(store: &'s Store, key: &Key, service: &'s Service) -> impl Iterator<Item = (IpAddr, Claim)> {
+    let endpoints = store.slices(key).flat_map(move |slice| {
         let claim = if service.selects(slice) { Claim::Assigned } else { Claim::Written(slice.created) };
         slice.ready.iter().chain(&slice.unready).map(move |address| (address.to_canonical(), claim))
-    })
+    });
+    endpoints.chain(service.cluster_ips.iter().map(|address| (*address, Claim::Assigned)))
 }

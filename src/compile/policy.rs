@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::access::tighten;
 use super::lookup::Lookup;
-use super::merge::Merge;
-use crate::model::{self, Class, Id, Key, Kind, Map, Object, Problem, Section, Tls};
+use super::merge::{Merge, is_exported};
+use crate::model::{self, Class, Id, Key, Kind, Map, Object, Problem, Section, Service, Tls};
 use crate::net::tls::{BackendTls, ClientAuth, HostTls};
 use crate::routing::{Access, DontWake, Policy, Route, Timeouts, WaitingPage};
 use crate::store::Changes;
@@ -64,7 +64,8 @@ pub fn attach(lookup: &mut Lookup<'_>, shared: &mut Shared, route: &Id) -> Optio
 }
 
 /// Adds the access rules of the policies that name another kind of object with the route's name, so that changing a
-/// route's kind never opens it. An adopted or imported Service is left out, because it lives beside its routes and has its own rules.
+/// route's kind never opens it. A Service that is adopted, imported or exported is left out, because it lives beside its
+/// routes and has its own rules.
 fn guard_by_name(lookup: &mut Lookup<'_>, own: &Merge<'_>, (own_kind, name): &Id, attached: &mut Option<Attached>) {
     let store = lookup.store;
     for kind in Kind::TARGETS {
@@ -76,8 +77,9 @@ fn guard_by_name(lookup: &mut Lookup<'_>, own: &Merge<'_>, (own_kind, name): &Id
             policy.has_access_rules() && applies && own.0.iter().all(|(own, _)| own != key)
         });
         for (key, given) in policies {
-            if kind == Kind::Service
-                && matches!(lookup.get(kind, name), Some(Object::Service(it)) if it.adoption.is_some() || store.is_imported(name))
+            let has_own_rules =
+                |service: &Service| service.adoption.is_some() || store.is_imported(name) || is_exported(store, name);
+            if kind == Kind::Service && matches!(lookup.get(kind, name), Some(Object::Service(it)) if has_own_rules(it))
             {
                 break;
             }

@@ -76,8 +76,7 @@ fn review_service(lookup: &mut Lookup<'_>, given: &Policy, key: &Key, service: &
         let message = format!("Service {name:?} is not adopted: add wakegate.dev/proxy: \"true\" to its selector");
         lookup.report(Class::Unresolved, "TargetNotAdopted", message);
     } else if !is_carried && given.sections.len() > 1 {
-        let message =
-            format!("Service {name:?} is not adopted, so the policy applies only to traffic from other clusters");
+        let message = format!("Service {name:?} is not adopted, so its callers in this cluster pass the policy by");
         lookup.report(Class::Warning, "PeersOnly", message);
     }
     if given.scale.is_some() && lookup.store.is_imported(key) {

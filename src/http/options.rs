@@ -10,7 +10,7 @@ use crate::net::memory::Capacity;
 use crate::net::tls::Connector;
 use crate::routing::Table;
 use crate::telemetry::trace::Tracer;
-use crate::upstream::Egress;
+use crate::upstream::{Egress, LinkTasks};
 use crate::wake::{Admission, Registry};
 
 #[expect(clippy::struct_excessive_bools, reason = "independent settings")]
@@ -38,6 +38,7 @@ pub struct Options {
     /// Zero is no limit.
     pub max_idle_connections_per_host: usize,
     pub tls: Connector,
+    pub links: LinkTasks,
     /// Requests from the TLS listener go on over TLS.
     pub tls_to_backends: bool,
     /// Requests to a port whose `appProtocol` is a TLS one go over TLS, from either listener.

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use http::HeaderValue;
+use ipnet::IpNet;
 use tokio::sync::Semaphore;
 
 use super::cache::Cache;
@@ -33,6 +34,7 @@ impl Proxy {
                 egress: Arc::clone(&options.egress),
                 capacity: options.capacity,
                 tls: options.tls.clone(),
+                links: options.links.clone(),
             },
         };
         Arc::new(Self {
@@ -81,6 +83,11 @@ impl Session {
     /// header before it was adopted, and a gateway in front relies on that.
     pub(super) fn is_edge(&self) -> bool {
         self.options().is_edge && self.port.is_none()
+    }
+
+    /// A link may come from a trusted load balancer's address, but the headers in it are written in another cluster.
+    pub(super) fn trusted_proxies(&self) -> &[IpNet] {
+        if self.client.is_peer { &[] } else { &self.options().trusted_proxies }
     }
 
     pub(super) fn options(&self) -> &Options {

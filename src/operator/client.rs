@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{managed_fields::MANAGER, metrics};
 use crate::model::{Key, Kind};
+use crate::workload;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const JSON: &str = "application/json";
@@ -34,19 +35,16 @@ impl Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if status.code == 409 => Self::Conflict,
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
-            other => Self::Unanswered(crate::telemetry::log::causes(&other)),
-        }
+        workload::Error::from(error).into()
     }
 }
 
-impl From<crate::workload::Error> for Error {
-    fn from(error: crate::workload::Error) -> Self {
+impl From<workload::Error> for Error {
+    fn from(error: workload::Error) -> Self {
         match error {
-            crate::workload::Error::Refused { code, message } => Self::Refused { code, message },
-            crate::workload::Error::Unanswered(cause) => Self::Unanswered(cause),
+            workload::Error::Refused { code: 409, .. } => Self::Conflict,
+            workload::Error::Refused { code, message } => Self::Refused { code, message },
+            workload::Error::Unanswered(cause) => Self::Unanswered(cause),
         }
     }
 }
@@ -185,15 +183,13 @@ fn version(object: &Value) -> &Value {
 }
 
 fn path(kind: Kind, key: &Key) -> String {
-    format!("{}/{}", collection(kind, key.namespace()), key.name())
+    workload::path(kind.api_version(), key.namespace(), &[kind.plural(), key.name()])
 }
 
 fn collection(kind: Kind, namespace: &str) -> String {
-    let (version, plural) = (kind.api_version(), kind.plural());
-    let root = if version.contains('/') { "apis" } else { "api" };
-    format!("/{root}/{version}/namespaces/{namespace}/{plural}")
+    workload::path(kind.api_version(), namespace, &[kind.plural()])
 }
 
 fn autoscaler_path(key: &Key) -> String {
-    format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/{}", key.namespace(), key.name())
+    workload::path("autoscaling/v2", key.namespace(), &["horizontalpodautoscalers", key.name()])
 }

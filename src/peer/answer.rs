@@ -39,7 +39,8 @@ pub(super) struct Caller<'p> {
 
 impl Caller<'_> {
     pub(super) fn answer(&mut self, request: Request<RecvStream>, reply: SendResponse<Bytes>) {
-        if !self.exports.are_known() {
+        // A peer that ignores the GOAWAY must not go on with a certificate that has expired.
+        if !self.exports.are_known() || self.drain.is_cancelled() {
             refuse(reply, StatusCode::SERVICE_UNAVAILABLE);
         } else if request.method() == Method::CONNECT {
             self.connect(request, reply);

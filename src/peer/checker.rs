@@ -70,7 +70,7 @@ async fn check(key: String, import: Import, dialer: Dialer, findings: watch::Sen
         if findings.send_if_modified(|all| all.insert(key.clone(), finding.clone()).as_ref() != Some(&finding)) {
             match &finding.result {
                 Ok(listing) => {
-                    tracing::info!(object = key, refusal = listing.refusal, "a RemoteService's peer exports it")
+                    tracing::info!(object = key, refusal = listing.refusal, "a RemoteService's peer exports it");
                 }
                 Err(error) => {
                     tracing::warn!(object = key, reason = error.reason.name(), %error, "a RemoteService cannot be reached");

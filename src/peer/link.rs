@@ -10,24 +10,24 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use h2::server::{Builder, Connection};
-use tokio::io::AsyncWriteExt;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use h2::{Ping, PingPong};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::answer::{Caller, Serve};
 use super::exports::Exports;
 use super::metrics::{HANDSHAKES, LINKS};
-use crate::net::h2::link::{self, MAX_STREAMS};
+use crate::net::h2::link::{self, DEAD_AFTER, MAX_STREAMS, PING_EVERY};
 use crate::net::h2::{Inboxes, Reader, Side, Window};
 use crate::net::io::Stream;
 use crate::net::listen::Accepted;
-use crate::net::memory::{Capacity, Level, cost};
+use crate::net::memory::{Capacity, cost};
 use crate::net::tls::{PeerAcceptor, PeerIdentity, Standing};
 use crate::telemetry::log;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const LINGER: Duration = Duration::from_secs(2);
 /// How often a link's certificates, and the endpoints of its Services, are looked at again.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 
@@ -71,10 +71,7 @@ impl Port {
         let is_orderly = Box::pin(self.converse(&mut stream, caller, identity)).await;
         LINKS.dec();
         if is_orderly {
-            // The peer may not have read everything yet, and still sends frames as it does. Closing with those unread
-            // would send a reset, which can destroy the rest.
-            let _ = stream.shutdown().await;
-            let _ = Box::pin(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
+            link::linger(&mut stream).await;
         }
     }
 
@@ -93,9 +90,10 @@ impl Port {
             .handshake(Reader::new(stream, Side::Client));
         let Ok(Ok(mut connection)) = timeout(HANDSHAKE_TIMEOUT, handshake).await else { return false };
         let (stopping, mut published) = (caller.permit.drain().clone(), self.exports.published.clone());
-        let (mut dead, mut stopping) = (pin!(link::until_dead(connection.ping_pong())), pin!(stopping.cancelled()));
+        let (mut dead, mut stopping) = (pin!(until_dead(connection.ping_pong())), pin!(stopping.cancelled()));
         let (mut link, mut review) = (Link { connection, window, caller, is_leaving: false }, interval(REVIEW_EVERY));
         review.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut room_needed, mut was_idle) = (pin!(OptionFuture::default()), false);
         loop {
             tokio::select! {
                 biased;
@@ -105,17 +103,28 @@ impl Port {
                     link.leave();
                     review.reset();
                 }
+                Some(()) = &mut room_needed => {
+                    room_needed.set(None.into());
+                    was_idle = false;
+                    if link.caller.tunnels.is_empty() {
+                        link.leave();
+                        review.reset();
+                    }
+                }
                 _ = review.tick() => {
                     link.caller.close_withdrawn();
                     // The peer has now had a second to hear of the GOAWAY, so no request races an idle tunnel's close.
                     if link.is_leaving {
                         link.caller.drain.cancel();
                     }
-                    let is_unwanted = link.caller.tunnels.is_empty() && self.capacity.memory.is_above(Level::Idle);
+                    let is_idle = link.caller.tunnels.is_empty() && !link.is_leaving;
+                    if is_idle != std::mem::replace(&mut was_idle, is_idle) {
+                        room_needed.set(is_idle.then(|| self.capacity.memory.wants_idle_closed()).into());
+                    }
                     match self.acceptor.review(&mut identity) {
                         Standing::Distrusted => return link.cut("a peer's authority is no longer trusted"),
-                        Standing::Current if !is_unwanted => {}
-                        Standing::Current | Standing::Outdated => link.leave(),
+                        Standing::Outdated => link.leave(),
+                        Standing::Current => {}
                     }
                 }
                 () = &mut dead => return link.cut("a peer has stopped answering"),
@@ -153,6 +162,17 @@ impl Link<'_, '_> {
         let Caller { address, names, .. } = &self.caller;
         tracing::warn!(client = %address, peer = names.join(" "), "{why}; its connections are cut");
         false
+    }
+}
+
+/// Resolves when the peer has stopped answering.
+async fn until_dead(pings: Option<PingPong>) {
+    let Some(mut pings) = pings else { return std::future::pending().await };
+    loop {
+        sleep(PING_EVERY).await;
+        if timeout(DEAD_AFTER, pings.ping(Ping::opaque())).await.is_err() {
+            return;
+        }
     }
 }
 

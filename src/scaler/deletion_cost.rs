@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use http::Method;
-use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::link::{Connection, with_deadline};
 use super::state::Scaler;
+use crate::admin;
 use crate::admin::busy::{BusyPod, MOST_PODS};
 use crate::net::BoxError;
 use crate::workload::{Api, Error, path};
@@ -105,9 +105,7 @@ pub(super) async fn run(scaler: &Scaler, api: Api, namespaces: &[String]) -> Inf
 async fn busy_pods(replicas: Vec<SocketAddr>, long: Duration) -> BTreeMap<Place, u32> {
     let target = &format!("/busy?ms={}", long.as_millis());
     let fetch = async |address| -> Result<Vec<BusyPod>, BoxError> {
-        let mut connection = Connection::open(address).await?;
-        let body = Limited::new(connection.get(target).await?.into_body(), 256 * MOST_PODS).collect().await?;
-        Ok(serde_json::from_slice(&body.to_bytes())?)
+        admin::json::read(Connection::open(address).await?.get(target).await?, 256 * MOST_PODS).await
     };
     let mut answers = stream::iter(replicas).map(|address| with_deadline(fetch(address))).buffer_unordered(4);
     let mut busy = BTreeMap::<Place, u32>::new();

@@ -99,10 +99,14 @@ impl Publisher {
         // Access rules come only from these kinds. Without any, a large table is spared the search.
         let store = &self.feed.store;
         if store.count(Kind::RoutePolicy) + store.count(Kind::Ingress) + self.guarded_services.len() > 0 {
-            if applied.table_changed {
-                self.guarded_services = self.compiler.guarded_services();
+            let guarded = applied.table_changed.then(|| self.compiler.guarded_services());
+            let are_other =
+                guarded.is_some_and(|new| std::mem::replace(&mut self.guarded_services, new) != self.guarded_services);
+            if are_other
+                || changes.endpoints.iter().any(|key| self.guards.depend_on(store, key, &self.guarded_services))
+            {
+                self.outputs.egress.guarded.store(Arc::new(self.guards.update(store, &self.guarded_services)));
             }
-            self.outputs.egress.guarded.store(Arc::new(self.guards.update(store, &self.guarded_services)));
         }
         // Before the table, so that a new route never meets a handshake made without its settings.
         if let Some(hosts) = applied.hosts {

@@ -52,7 +52,7 @@ impl Rig {
         let mut rig =
             Self { feed, events, decoder, compiler: Compiler::new(Arc::clone(&counts), Vec::new(), true), counts };
         let first: Vec<_> = objects.into_iter().map(|object| Event::Updated(rig.decode(object))).collect();
-        rig.send(first.into_iter().chain(lists)).expect("the first sync is announced");
+        rig.send(first.into_iter().chain(lists).chain(peer_secrets())).expect("the first sync is announced");
         rig
     }
 
@@ -136,6 +136,12 @@ fn slice(name: &str, service: &str, addresses: &[&str]) -> Value {
     slice["ports"] = json!([{"name": "http", "port": 8080}]);
     slice["endpoints"] = addresses.iter().map(|address| json!({"addresses": [address]})).collect();
     slice
+}
+
+/// What fetching the Secrets of the random RemoteServices would bring.
+fn peer_secrets() -> [Event; 3] {
+    let missing = || Secret::unusable(Unusable::Missing).into();
+    ["ns", "other", "third"].map(|namespace| Event::SecretFetched(Key::new(namespace, "west"), missing()))
 }
 
 fn random_object(random: &mut fastrand::Rng) -> Value {
@@ -223,7 +229,7 @@ fn rebuilding_in_steps_equals_starting_afresh_with_the_record_of_claims() {
                     burst.push(Event::Updated(update));
                 }
             }
-            let touched = stepwise.send(burst).unwrap_or_default().touched;
+            let touched = stepwise.send(burst.into_iter().chain(peer_secrets())).unwrap_or_default().touched;
 
             let record = stepwise.compiler.ownership.record();
             let record = json!({"kind": "HostClaims", "metadata": {"name": "record"}, "data": record});

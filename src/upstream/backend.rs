@@ -22,6 +22,8 @@ pub struct Outline {
     pub protocol: AppProtocol,
     pub is_foreign: bool,
     pub is_remote: bool,
+    /// It is in another cluster, which reads its port as HTTP.
+    pub is_remote_http: bool,
 }
 
 #[derive(Debug, Default)]
@@ -164,6 +166,7 @@ impl Backend {
         // A connection through the Service sticks to whichever pod it reached. Starting afresh on every
         // change leaves removed pods and finds new ones.
         let is_remote = endpoints.remote.is_some();
+        let is_remote_http = endpoints.remote.as_ref().is_some_and(|port| port.is_http);
         let address = endpoints.remote.map(Address::Remote).or(endpoints.service.map(Address::Service));
         let service = address.map(|address| Peer::new(address, &self.vacancy, &self.answers, now));
         let is_gone =
@@ -181,6 +184,7 @@ impl Backend {
                 protocol: endpoints.protocol,
                 is_foreign: endpoints.is_foreign,
                 is_remote,
+                is_remote_http,
             },
         }));
         self.vacancy.announce();

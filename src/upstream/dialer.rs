@@ -10,7 +10,7 @@ use tokio::net::TcpSocket;
 use tokio::time::timeout;
 
 use super::resolve::{ServiceAddress, resolve};
-use super::{Egress, Prohibited};
+use super::{Egress, LinkTasks, Prohibited};
 use crate::clock::or_never;
 use crate::net::io::{Socket, prepare_backend_socket};
 use crate::net::memory::Capacity;
@@ -22,6 +22,7 @@ pub struct Dialer {
     pub egress: Arc<Egress>,
     pub capacity: Capacity,
     pub tls: Connector,
+    pub links: LinkTasks,
 }
 
 #[derive(Debug, thiserror::Error)]

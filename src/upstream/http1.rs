@@ -32,6 +32,7 @@ pub(super) struct Connection {
     sender: SendRequest<RequestBody>,
     driver: Driver,
     socket: Weak<dyn SharedSocket>,
+    is_tunnel: bool,
     pub(super) remote: IpAddr,
     /// As it was when the connection was made.
     pub(super) receive_buffer_size: usize,
@@ -47,8 +48,9 @@ impl Connection {
         security: Security,
         memory: Memory,
     ) -> io::Result<Box<Self>> {
-        let (socket, receive_buffer_size) =
-            (Arc::downgrade(&stream.socket().share()), stream.socket().shared().receive_buffer_size());
+        let shared = stream.socket().share();
+        let (socket, is_tunnel, receive_buffer_size) =
+            (Arc::downgrade(&shared), shared.is_tunnel(), shared.receive_buffer_size());
         let (sender, connection) = Builder::new()
             // Go spells names this way, and some apps behind the add-on depend on it.
             .title_case_headers(true)
@@ -64,6 +66,7 @@ impl Connection {
             sender,
             driver,
             socket,
+            is_tunnel,
             remote,
             receive_buffer_size,
             timer: LazyTimer::default(),
@@ -78,7 +81,7 @@ impl Connection {
             self.driver.catch_up();
         }
         if self.sender.is_ready() {
-            Standing::Ready
+            if self.is_tunnel && !self.is_silent() { Standing::Closed } else { Standing::Ready }
         } else if self.sender.is_closed() {
             Standing::Closed
         } else {

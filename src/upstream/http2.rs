@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -24,6 +24,7 @@ use super::{DialError, Failure, RequestBody};
 use crate::net;
 use crate::net::h2::{Inbox, Inboxes, Reader, Side, Window};
 use crate::net::head::MAX_HEAD_BYTES;
+use crate::net::io::SharedSocket;
 use crate::net::memory::{Memory, cost};
 
 /// Streams on one connection, whatever the backend allows.
@@ -41,6 +42,8 @@ pub(super) struct Connection {
     inboxes: Arc<Inboxes>,
     memory: Memory,
     remote: IpAddr,
+    /// The socket, if it is a tunnel.
+    tunnel: Option<Weak<dyn SharedSocket>>,
     pub(super) security: Security,
     pub(super) idle_sweeps: u8,
 }
@@ -53,6 +56,7 @@ impl Connection {
         memory: Memory,
     ) -> Result<Self, DialError> {
         let mut window = Window::new(memory, Side::Backend);
+        let tunnel = stream.socket().shared().is_tunnel().then(|| Arc::downgrade(&stream.socket().share()));
         let (sender, mut connection) = Builder::new()
             .enable_push(false)
             .max_header_list_size(MAX_HEAD_BYTES)
@@ -81,12 +85,13 @@ impl Connection {
             .await;
             drop(charge);
         });
-        Ok(Self { sender, slots: Slot::default(), inboxes, memory, remote, security, idle_sweeps: 0 })
+        Ok(Self { sender, slots: Slot::default(), inboxes, memory, remote, tunnel, security, idle_sweeps: 0 })
     }
 
-    /// False after a GOAWAY or an error.
+    /// False after a GOAWAY or an error, its own or that of the link which carries it.
     pub(super) fn is_open(&mut self) -> bool {
         !matches!(self.sender.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
+            && self.tunnel.as_ref().is_none_or(|tunnel| tunnel.upgrade().is_some_and(|tunnel| tunnel.is_silent()))
     }
 
     fn open_streams(&self) -> usize {

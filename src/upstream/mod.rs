@@ -37,7 +37,7 @@ pub use endpoints::{AppProtocol, Endpoints, Fault};
 pub use peer::Lease;
 pub use pinned::Pinned;
 pub use pool::{Pool, PoolOptions};
-pub use remote::{Link, ListedPort, Listing, Reason, Remote, RemoteFailure, RemotePort, Target};
+pub use remote::{Link, LinkTasks, ListedPort, Listing, Reason, Remote, RemoteFailure, RemotePort, Target};
 pub use request_body::RequestBody;
 pub use resolve::ServiceAddress;
 pub use response_body::{Keeper, ResponseBody};

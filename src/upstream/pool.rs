@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::http1::Standing;
 use super::idle_pool::{Connections, IdlePool};
-use super::peer::Peer;
+use super::peer::{Address, Peer};
 use super::transport::Security;
 use super::{Dialer, http1, http2};
 use crate::net::memory::Level;
@@ -17,7 +17,7 @@ use crate::net::memory::Level;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Common servers close after 60 to 75 s. Closing sooner means that their close rarely races with a request.
 const IDLE_SWEEPS: u8 = 50;
-/// For a connection whose buffers have grown, and for all while the pool is nearly full.
+/// For a connection that costs more than most, and for all while the pool is nearly full.
 const IDLE_SWEEPS_UNDER_PRESSURE: u8 = 2;
 
 #[derive(Clone, Debug)]
@@ -129,20 +129,22 @@ impl Pool {
     fn sweep(&self) -> bool {
         let is_crowded = self.idle.load(Relaxed) >= self.max_idle / 4 * 3
             || self.options.dialer.capacity.memory.is_above(Level::Spare);
-        let is_fresh = |sweeps: &mut u8, is_large: bool| {
+        let is_fresh = |sweeps: &mut u8, is_costly: bool| {
             *sweeps += 1;
-            *sweeps <= if is_crowded || is_large { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }
+            *sweeps <= if is_crowded || is_costly { IDLE_SWEEPS_UNDER_PRESSURE } else { IDLE_SWEEPS }
         };
         let (mut peers, mut idle) = (self.peers.lock(), 0);
         peers.retain(|peer| {
             let Some(peer) = peer.upgrade() else { return false };
             let mut kept = self.idle_pool(&peer).connections.lock();
+            // Another cluster counts each open connection to a raw TCP port as traffic.
+            let keeps_awake = matches!(&peer.address, Address::Remote(port) if !port.is_http);
             kept.http1.retain_mut(|connection| {
-                let is_large = connection.has_large_buffers();
-                connection.standing() != Standing::Closed && is_fresh(&mut connection.idle_sweeps, is_large)
+                let is_costly = keeps_awake || connection.has_large_buffers();
+                connection.standing() != Standing::Closed && is_fresh(&mut connection.idle_sweeps, is_costly)
             });
             kept.http2.retain_mut(|connection| {
-                connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, false))
+                connection.is_open() && (connection.is_in_use() || is_fresh(&mut connection.idle_sweeps, keeps_awake))
             });
             idle += kept.http1.len();
             if kept.http1.is_empty() && kept.http2.is_empty() {

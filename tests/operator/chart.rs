@@ -110,7 +110,9 @@ async fn the_peer_port_and_imports_are_there_only_on_request() {
     assert_eq!(pod["containers"][0]["volumeMounts"][0]["mountPath"], "/peer-certs");
     assert!(list(&pod["containers"][0]["ports"]).contains(&json!({"name": "peer", "containerPort": 15443})));
     assert_eq!(named("Service", "wakegate-peer")["ports"][0]["targetPort"], "peer");
-    assert!(list(&named("NetworkPolicy", "wakegate-interceptor")["ingress"][0]["ports"]).contains(&json!({"port": 15443})));
+    assert!(
+        list(&named("NetworkPolicy", "wakegate-interceptor")["ingress"][0]["ports"]).contains(&json!({"port": 15443}))
+    );
     assert!(!granted(&exporter).contains(&"secrets"));
 
     let importer = render(&helm, "remoteServices.enabled=true").await;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -9,7 +10,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::io::copy_bidirectional;
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Authority, Identity, Object, Pod, route_policy, write_atomically};
@@ -62,6 +65,7 @@ struct State {
     /// These apply to the connections that are open when they are cancelled.
     cut: Mutex<CancellationToken>,
     silence: Mutex<CancellationToken>,
+    is_paused: watch::Sender<bool>,
     turned_away: AtomicUsize,
 }
 
@@ -92,6 +96,11 @@ impl Wire {
         std::mem::take(&mut *self.state.silence.lock()).cancel();
     }
 
+    /// While it is paused, what is sent waits on the way.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.state.is_paused.send_replace(is_paused);
+    }
+
     pub fn connections(&self) -> usize {
         self.relay.connections()
     }
@@ -110,8 +119,20 @@ impl State {
         };
         let Ok(mut server) = TcpStream::connect(target).await else { return };
         server.set_nodelay(true).unwrap();
+        let (mut copied, mut is_paused) =
+            (pin!(copy_bidirectional(&mut client, &mut server)), self.is_paused.subscribe());
+        let paced = async {
+            loop {
+                is_paused.wait_for(|is_paused| !is_paused).await.unwrap();
+                tokio::select! {
+                    biased;
+                    _ = is_paused.changed() => {}
+                    _ = &mut copied => return,
+                }
+            }
+        };
         let relayed = async {
-            if silence.run_until_cancelled(tokio::io::copy_bidirectional(&mut client, &mut server)).await.is_none() {
+            if silence.run_until_cancelled(paced).await.is_none() {
                 std::future::pending::<()>().await;
             }
         };

@@ -44,7 +44,7 @@ impl Inbound {
             (false, _) => session.pinned.get().cloned(),
         };
         Self {
-            origin: Origin::of(session.client.address, &head.headers, &session.options().trusted_proxies),
+            origin: Origin::of(session.client.address, &head.headers, session.trusted_proxies()),
             has_body: !body.is_absent(),
             head,
             body,

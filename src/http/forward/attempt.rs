@@ -93,11 +93,14 @@ pub(super) async fn attempt(
     let is_prompt = was_reused && !waiter.hold.has_waited() && tries.responses == 0 && policy.is_none();
     let now = if is_prompt { record.began } else { Moment::now() };
     let keeper = request.pinned.clone().map_or_else(|| Keeper::Pool(Arc::clone(session.pool())), Keeper::Client);
+    let mut header_timeout = limits.timeouts.response_header;
+    // The other cluster has its own limits. Our defaults would also count the wake, which we cannot see.
+    if transport.is_remote && backend.outline().is_remote_http {
+        let own = waiter.route.timeouts.as_ref();
+        header_timeout = own.and_then(|own| own.response_header).map_or(Duration::ZERO, |_| header_timeout);
+        request.body.set_send_timeout(own.and_then(|own| own.send).unwrap_or_default());
+    }
     let (outgoing, mut lease) = (Outgoing { head: &mut request.head, body: &mut request.body }, Some(lease));
-    // The other cluster has its own limit for the response. Ours would also count the wake, which we cannot see.
-    let has_own_timeout = || waiter.route.timeouts.as_ref().is_some_and(|own| own.response_header.is_some());
-    let header_timeout =
-        if transport.is_remote && !has_own_timeout() { Duration::ZERO } else { limits.timeouts.response_header };
     let was_sent_before = std::mem::replace(&mut record.was_sent, true);
     match connection.send(outgoing, &mut lease, keeper, now, header_timeout).await {
         Ok(mut response) => {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use h2::{Ping, PingPong};
 use http::HeaderName;
-use tokio::time::{sleep, timeout};
+use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::time::timeout;
+
+use crate::net::io::Stream;
 
 /// The most tunnels on one connection.
 pub const MAX_STREAMS: u32 = 256;
@@ -15,19 +17,19 @@ pub const MARK: HeaderName = HeaderName::from_static("wakegate-peer");
 /// A `GET` of this, followed by `NAMESPACE/NAME`, lists the ports of an exported Service.
 pub const EXPORTS_PATH: &str = "/exports/";
 
-const PING_EVERY: Duration = Duration::from_secs(5);
+/// The pings also keep the link in the tables of NATs and firewalls.
+pub const PING_EVERY: Duration = Duration::from_secs(5);
 /// Open connections survive a silence that is shorter than this.
-const DEAD_AFTER: Duration = Duration::from_secs(15);
+pub const DEAD_AFTER: Duration = Duration::from_secs(15);
+/// How long a closing end waits for the other to read the last bytes.
+pub const LINGER: Duration = Duration::from_secs(5);
 
-/// Resolves when the other end has stopped answering. The pings also keep the link in the tables of NATs and firewalls.
-pub async fn until_dead(pings: Option<PingPong>) {
-    if let Some(mut pings) = pings {
-        loop {
-            sleep(PING_EVERY).await;
-            if timeout(DEAD_AFTER, pings.ping(Ping::opaque())).await.is_err() {
-                return;
-            }
-        }
-    }
-    std::future::pending().await
+/// The other end may not have read everything yet, and still sends frames as it does. Closing with those unread would
+/// send a reset, which can destroy the rest.
+pub async fn linger(stream: &mut Stream) {
+    let closed = async {
+        stream.shutdown().await?;
+        copy(stream, &mut sink()).await
+    };
+    let _ = Box::pin(timeout(LINGER, closed)).await;
 }

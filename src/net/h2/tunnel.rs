@@ -36,15 +36,16 @@ pub enum End {
 /// Joins the two halves of a stream.
 pub fn tunnel(inbox: Inbox, stream: SendStream<Bytes>, capacity: &Capacity, end: End) -> Socket {
     let is_to_backend = matches!(end, End::ToBackend(_));
-    let (permit, is_link_open) = match end {
-        End::FromClient(permit) => (Some(permit), None),
-        End::ToBackend(is_link_open) => (None, Some(is_link_open)),
+    let (permit, is_link_open, write_timeout) = match end {
+        End::FromClient(permit) => (Some(permit), None, capacity.stall_timeout),
+        // The peer reads nothing while the app wakes, and has its own limit for an app that stalls.
+        End::ToBackend(is_link_open) => (None, Some(is_link_open), Duration::ZERO),
     };
     let sender = Arc::new(Sender {
         stream: Mutex::new(stream),
         outbox: Outbox::new(capacity.memory),
         memory: capacity.memory,
-        write_timeout: Mutex::new(capacity.stall_timeout),
+        write_timeout: Mutex::new(write_timeout),
         is_aborted: AtomicBool::new(false),
         has_large_buffers: AtomicBool::new(false),
         is_link_open,
@@ -198,6 +199,10 @@ impl Drop for Tunnel {
 impl SharedSocket for Sender {
     fn is_silent(&self) -> bool {
         self.is_link_open.as_ref().is_none_or(|is_open| is_open())
+    }
+
+    fn is_tunnel(&self) -> bool {
+        true
     }
 
     fn poll_readable(&self, cx: &mut Context<'_>) -> bool {

@@ -11,6 +11,9 @@ pub trait SharedSocket: Debug + Send + Sync {
     /// Whether an idle connection is fit for another request, as far as can be told without sending one.
     fn is_silent(&self) -> bool;
 
+    /// Whether a link between two clusters carries it. A tunnel is silent for as long as its link takes new work.
+    fn is_tunnel(&self) -> bool;
+
     /// Whether [`Self::closed`] is worth awaiting. If not, the task is woken when it is.
     fn poll_readable(&self, cx: &mut Context<'_>) -> bool;
 

@@ -62,6 +62,10 @@ impl SharedSocket for SharedTcp {
         peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
+    fn is_tunnel(&self) -> bool {
+        false
+    }
+
     fn poll_readable(&self, cx: &mut Context<'_>) -> bool {
         self.tcp.poll_read_ready(cx).is_ready()
     }

@@ -16,6 +16,8 @@ use crate::net::tls::Session;
 #[derive(Debug)]
 pub struct Client {
     pub address: IpAddr,
+    /// It is another cluster's interceptor, and has come through the peer port.
+    pub is_peer: bool,
     pub tls: Option<Session>,
     pub socket: Weak<dyn SharedSocket>,
     permit: Arc<ConnectionPermit>,
@@ -36,6 +38,7 @@ impl Client {
     ) -> Self {
         Self {
             address,
+            is_peer: socket.is_tunnel(),
             tls,
             socket: Arc::downgrade(socket),
             permit,

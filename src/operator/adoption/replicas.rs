@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::Empty;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::slice::Slice;
+use crate::admin::json;
 use crate::admin::ports::Listening;
 use crate::model::Key;
 use crate::net::BoxError;
@@ -232,13 +233,6 @@ async fn fetch<T: DeserializeOwned>(
     address: SocketAddr,
     path: &str,
 ) -> Result<T, BoxError> {
-    let ask = async {
-        let response = client.get(format!("http://{address}{path}").parse()?).await?;
-        if !response.status().is_success() {
-            return Err(format!("{path} answered {}", response.status()).into());
-        }
-        let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await?.to_bytes();
-        Ok(serde_json::from_slice(&body)?)
-    };
+    let ask = async { json::read(client.get(format!("http://{address}{path}").parse()?).await?, LARGEST_ANSWER).await };
     timeout(TIMEOUT, ask).await.unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}").into()))
 }

@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::merge::Details;
+use crate::admin::json;
 use crate::net::BoxError;
 use crate::scaler::link::{Connection, with_deadline};
 
@@ -67,11 +67,8 @@ pub async fn fetch(address: SocketAddr, keys: &[Arc<str>], words: &str) -> Resul
 
 async fn get(connection: &mut Connection, target: &str) -> Result<Answer, BoxError> {
     let response = connection.get(target).await?;
-    match response.status() {
-        StatusCode::OK => {}
-        StatusCode::FORBIDDEN => return Err("its WAKEGATE_STATUS_READERS does not name this scaler".into()),
-        status => return Err(format!("it answered {status}").into()),
+    if response.status() == StatusCode::FORBIDDEN {
+        return Err("its WAKEGATE_STATUS_READERS does not name this scaler".into());
     }
-    let body = Limited::new(response.into_body(), LONGEST_ANSWER).collect().await?;
-    Ok(serde_json::from_slice(&body.to_bytes())?)
+    json::read(response, LONGEST_ANSWER).await
 }

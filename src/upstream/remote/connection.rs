@@ -1,8 +1,6 @@
 //! One HTTP/2 connection to a peer port.
 
-use std::future::poll_fn;
 use std::net::IpAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
@@ -10,18 +8,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use h2::SendStream;
-use h2::client::{Builder, SendRequest};
+use h2::client::SendRequest;
 use http::{HeaderMap, Method, Request, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::io::AsyncBufReadExt;
 use tokio::time::timeout;
 
+use super::task::Task;
 use super::{Reason, RemoteFailure};
-use crate::net::h2::link::{self, MAX_STREAMS};
-use crate::net::h2::{Inbox, Inboxes, Reader, Side, Window};
+use crate::net::h2::{Inbox, Inboxes, link};
 use crate::net::io::Stream;
-use crate::net::memory::cost;
 use crate::net::tls::{self, Alpn, BackendTls};
 use crate::upstream::dialer::{Dialer, TcpError};
 use crate::upstream::resolve::ServiceAddress;
@@ -48,7 +45,7 @@ pub(super) struct Connection {
     pub(super) address: IpAddr,
     /// When the peer's certificate expires, in Unix seconds.
     not_after: i64,
-    is_retired: AtomicBool,
+    is_retired: Arc<AtomicBool>,
 }
 
 pub(super) struct Answer {
@@ -85,35 +82,19 @@ impl Connection {
         let not_after = tls::expiry(stream.get_ref().1.peer_certificates().unwrap_or_default());
 
         let memory = dialer.capacity.memory;
-        let (mut window, inboxes) = (Window::for_link(memory), Inboxes::new(memory));
-        let (sender, mut connection) = Builder::new()
-            .enable_push(false)
-            .max_frame_size(link::MAX_FRAME_BYTES)
-            .max_header_list_size(link::MAX_HEAD_BYTES)
-            // Frames that cross our resets count as errors, and over a link's long life they would reach any limit.
-            .max_local_error_reset_streams(None)
-            .initial_window_size(window.current())
-            .initial_connection_window_size(window.for_connection(MAX_STREAMS))
-            .handshake(Reader::new(Stream::link(stream, memory), Side::Backend))
-            .await
-            .map_err(|_| broke())?;
-        let (charge, attended) = (memory.charge(cost::LINK), Arc::clone(&inboxes));
-        tokio::spawn(async move {
-            let dead = link::until_dead(connection.ping_pong());
-            let served = poll_fn(|cx| {
-                window.adjust(|size| connection.set_initial_window_size(size));
-                attended.attend(cx, |cx| pin!(&mut connection).poll(cx))
-            });
-            tokio::select! {
-                _ = served => {}
-                () = dead => tracing::warn!(address = %dialled, "a peer has stopped answering; its connections are cut"),
-            }
-            drop(charge);
-        });
-        Ok(Self { sender: Mutex::new(sender), inboxes, address: dialled.ip(), not_after, is_retired: false.into() })
+        let (inboxes, is_retired) = (Inboxes::new(memory), Arc::default());
+        let task = Task {
+            stream: Stream::link(stream, memory),
+            address: dialled,
+            memory,
+            inboxes: Arc::clone(&inboxes),
+            is_retired: Arc::clone(&is_retired),
+        };
+        let sender = Mutex::new(dialer.links.spawn(task).await.ok_or_else(broke)?);
+        Ok(Self { sender, inboxes, address: dialled.ip(), not_after, is_retired })
     }
 
-    /// False after a GOAWAY, an error, a missed answer or the end of the peer's certificate. Open streams go on.
+    /// False after a GOAWAY, an error, a missed or late answer or the end of the peer's certificate. Open streams go on.
     pub(super) fn is_open(&self) -> bool {
         !self.is_retired.load(Relaxed)
             && !matches!(self.sender.lock().poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))

@@ -65,7 +65,7 @@ impl Link {
             let checked = dialer.egress.check_guard(&target.namespace, connection.address);
             checked.map_err(|why| Setback::Lasting(prohibited(why)))?;
         }
-        let answer = connection.ask(request).await.map_err(|failure| lane.note_failure(began, failure))?;
+        let answer = connection.ask(request).await.map_err(|failure| self.note_failure(&lane, began, failure))?;
         *lane.outage.lock() = None;
         Ok((answer, connection))
     }
@@ -85,9 +85,23 @@ impl Link {
             Ok(target) => Connection::dial(target, dialer).await,
             Err(failure) => Err(failure.clone()),
         };
-        let connection = Arc::new(dialled.map_err(|failure| lane.note_failure(began, failure))?);
+        let connection = Arc::new(dialled.map_err(|failure| self.note_failure(lane, began, failure))?);
         lane.connections.lock().push(Arc::clone(&connection));
         Ok(connection)
+    }
+
+    /// A break that another lane has met first, such as that of the checks, has begun for this one too.
+    fn note_failure(&self, lane: &Lane, attempted: Moment, failure: RemoteFailure) -> Setback {
+        let began_of = |lane: &Lane| {
+            let outage = lane.outage.lock();
+            outage
+                .as_ref()
+                .filter(|outage| attempted < outage.last.0 + BREAK_FORGOTTEN_AFTER)
+                .map(|outage| outage.began)
+        };
+        let began = began_of(lane).or_else(|| self.lanes.lock().iter().filter_map(|(_, lane)| began_of(lane)).min());
+        let outage = Outage { began: began.unwrap_or(attempted), last: (Moment::now(), failure) };
+        lane.outage.lock().insert(outage).setback()
     }
 
     fn lane(&self) -> Arc<Lane> {
@@ -103,13 +117,6 @@ impl Lane {
         let (mut connections, mut has_one) = (self.connections.lock(), false);
         connections.retain(|it| it.is_open() && (!std::mem::replace(&mut has_one, true) || it.streams() > 0));
         connections.iter().find(|connection| connection.streams() < MAX_STREAMS as usize).cloned()
-    }
-
-    fn note_failure(&self, attempted: Moment, failure: RemoteFailure) -> Setback {
-        let mut outage = self.outage.lock();
-        let ongoing = outage.as_ref().filter(|outage| attempted < outage.last.0 + BREAK_FORGOTTEN_AFTER);
-        let began = ongoing.map_or(attempted, |outage| outage.began);
-        outage.insert(Outage { began, last: (Moment::now(), failure) }).setback()
     }
 }
 
@@ -127,15 +134,18 @@ mod tests {
     use super::*;
     use crate::upstream::Reason;
 
+    fn is_brief(link: &Link, lane: &Lane) -> bool {
+        matches!(link.note_failure(lane, Moment::now(), Reason::Unreachable.because("")), Setback::Brief(_))
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn a_break_is_brief_for_ten_seconds_and_again_after_a_pause() {
-        let lane = Lane::default();
-        let fail = || matches!(lane.note_failure(Moment::now(), Reason::Unreachable.because("")), Setback::Brief(_));
+    async fn a_break_is_brief_for_ten_seconds_on_all_lanes_together_and_again_after_a_pause() {
+        let link = Link::new(Err(Reason::Invalid.because("")));
         let mut are_brief = Vec::new();
         for pause in [0, 4, 4, 4, 4, 6] {
             advance(Duration::from_secs(pause)).await;
-            are_brief.push(fail());
+            are_brief.push([is_brief(&link, &link.lane()), is_brief(&link, &Lane::default())]);
         }
-        assert_eq!(are_brief, [true, true, true, false, false, true]);
+        assert_eq!(are_brief, [true, true, true, false, false, true].map(|is_brief| [is_brief; 2]));
     }
 }

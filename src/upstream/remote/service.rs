@@ -31,6 +31,8 @@ pub struct Remote {
 pub struct RemotePort {
     pub remote: Arc<Remote>,
     pub number: u16,
+    /// The other cluster reads it as HTTP, so it counts and times each request.
+    pub is_http: bool,
 }
 
 impl Remote {

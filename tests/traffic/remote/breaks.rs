@@ -6,23 +6,21 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use http_body_util::BodyExt;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
 
 use super::pair::{COUNTS, Pair, assert_echoes};
 use crate::sockets::{assert_is_reset, echo, read_all};
 use crate::support::{
-    Call, Connection, Object, Pod, RawClient, WEST, body_channel, endpoint_slice, eventually, fetch, next_data,
-    remote_service, route, service, workload,
+    Call, Connection, Object, Pod, RawClient, WEST, endpoint_slice, eventually, fetch, noise, remote_service, route,
+    service, soon, workload,
 };
 
 #[tokio::test]
 async fn a_cut_is_never_taken_for_an_end_and_callers_are_held_until_the_link_is_back() {
     let pod = Pod::start("shop");
     let pair = Pair::start(&[pod.address()]).await;
-    let (upload, body) = body_channel();
-    upload.send("first").await;
-    let call = Call::new("POST", "shop", "/echo").body(body);
-    let mut response = Connection::http1(pair.http).await.open(call).await.unwrap().into_body();
-    assert_eq!(next_data(&mut response).await.unwrap(), "first");
+    let (_upload, response) = pair.open_stream().await;
     let mut raw = RawClient::send(pair.raw, "GET /wait HTTP/1.1\r\nHost: shop\r\n\r\n").await;
     let [safe, unsafe_] =
         ["GET", "POST"].map(|method| tokio::spawn(Call::new(method, "shop", "/wait").send(pair.http)));
@@ -79,6 +77,43 @@ async fn a_link_that_falls_silent_is_replaced_and_then_cut_on_both_sides() {
     assert_eq!(read_all(&mut old.stream).await.1, Some(ErrorKind::ConnectionReset));
     pair.west.wait_in_flight(COUNTS, 1).await;
     assert_echoes(&mut new).await;
+}
+
+#[tokio::test]
+async fn no_request_takes_a_kept_tunnel_on_a_link_that_has_been_replaced() {
+    let pod = Pod::start("shop");
+    let pair = Pair::launch(&[pod.address()], |launch| launch.env("WAKEGATE_WORKERS", "1")).await;
+    let ask_both = async || {
+        let over_http2 = Connection::h2c(pair.grpc).await.send(Call::post("shop", "/", "order")).await;
+        (over_http2.status, pair.get("/").await.status)
+    };
+    assert_eq!(ask_both().await, (200, 200));
+    pair.wire.silence();
+    assert_eq!(RawClient::send(pair.raw, "GET / HTTP/1.1\r\nHost: shop\r\n\r\n").await.read_status().await, 200);
+    assert_eq!(ask_both().await, (200, 200));
+    assert!(pair.east.logs_with(&["stopped answering"]).is_empty());
+}
+
+#[tokio::test]
+async fn an_importer_that_stops_first_delivers_what_is_on_its_way() {
+    let (sender, mut accepted) = mpsc::unbounded_channel();
+    let pod = Pod::raw(move |stream| std::future::ready(_ = sender.send(stream)));
+    let pair = Pair::start(&[pod.address()]).await;
+    let (mut client, mut server) = (pair.connect().await, soon("the pod's side", accepted.recv()).await.unwrap());
+    server.shutdown().await.unwrap();
+    assert_eq!(read_all(&mut client).await, (Vec::new(), None));
+
+    pair.wire.set_paused(true);
+    let sent = noise(48 << 10);
+    client.write_all(&sent).await.unwrap();
+    client.shutdown().await.unwrap();
+    pair.east.wait_idle().await;
+    pair.east.terminate();
+    pair.east.wait_log(&["waiting for peers"]).await;
+    pair.wire.set_paused(false);
+    let (received, error) = read_all(&mut server).await;
+    assert!(error.is_none() && received == sent, "{error:?} after {} bytes", received.len());
+    assert!(pair.east.exit().await.success());
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::Message;
 use super::pair::{COUNTS, Pair, assert_echoes, pods};
 use crate::sockets::{echo, read_all, reset};
 use crate::support::{
-    Call, Connection, EAST, Object, Pod, RawClient, Wakegate, endpoint_slice, eventually, export, fetch, noise,
+    Call, Connection, EAST, Launch, Object, Pod, RawClient, Wakegate, endpoint_slice, eventually, export, fetch, noise,
     read_head, route, service, soon, workload,
 };
 
@@ -72,6 +72,46 @@ async fn a_route_and_a_fallback_can_lead_to_an_imported_service() {
     let explained = Wakegate::command(["explain", "shop.test"]).manifests(&pair.east_objects).run().await.success();
     assert!(explained.contains("forwarded to default/shop:80 in another cluster"), "{explained}");
     assert!(fetch(pair.east.admin(), "/status.json").await.text().contains("default/shop:80 in another cluster"));
+}
+
+#[tokio::test]
+async fn the_importers_timeouts_do_not_count_a_wake() {
+    let short =
+        |launch: Launch| launch.env("WAKEGATE_STALL_TIMEOUT", "2s").env("KEDA_HTTP_RESPONSE_HEADER_TIMEOUT", "2s");
+    let (pair, pod) = (Pair::launch(&[], short).await, Pod::start("shop"));
+    let clock = route("clock").spec(json!({"timeouts": {"readiness": "3s"}}));
+    pair.east_objects.apply([service("clock"), endpoint_slice("clock", &[]), clock]);
+    pair.east.wait_route("default/clock").await;
+    let sent = noise(12 << 20);
+    let mut raw = pair.connect().await;
+    let head = format!("POST / HTTP/1.1\r\nHost: shop\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", sent.len());
+    let (upload, bodiless, over_raw, ()) = tokio::join!(
+        Call::post("shop", "/", sent.clone()).send(pair.http),
+        pair.get("/"),
+        async {
+            raw.write_all(&[head.as_bytes(), &sent].concat()).await.unwrap();
+            read_all(&mut raw).await.0
+        },
+        async {
+            pair.west.wait_in_flight(COUNTS, 3).await;
+            assert_eq!(pair.east.get("clock.test", "/").await.status, 504);
+            pair.west_objects.apply([pods(&[pod.address()])]);
+        },
+    );
+    assert_eq!((upload.status, bodiless.status), (200, 200));
+    assert!(over_raw.starts_with(b"HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn a_route_to_a_raw_port_keeps_its_timeout_and_lets_the_app_sleep() {
+    let pod = Pod::start("shop");
+    let pair = Pair::launch(&[pod.address()], |launch| launch.env("KEDA_HTTP_RESPONSE_HEADER_TIMEOUT", "2s")).await;
+    pair.east_objects.apply([route("shop").spec(json!({"target": {"port": 5432}}))]);
+    pair.east.wait_route("default/shop").await;
+    assert_eq!(pair.east.get("shop.test", "/wait").await.status, 504);
+    pod.release();
+    assert_eq!(pair.east.get("shop.test", "/").await.status, 200);
+    pair.west.wait_idle().await;
 }
 
 #[tokio::test]
@@ -137,7 +177,7 @@ async fn raw_bytes_pass_untouched_and_each_half_closes_by_itself() {
     let (mut client, sent) = (pair.connect().await, noise(12 << 20));
     let (mut from, mut to) = client.split();
     let mut received = Vec::new();
-    let (_, read, ()) = tokio::join!(
+    let ((), read, ()) = tokio::join!(
         async {
             to.write_all(&sent).await.unwrap();
             to.shutdown().await.unwrap();
@@ -156,7 +196,7 @@ async fn raw_bytes_pass_untouched_and_each_half_closes_by_itself() {
 #[tokio::test]
 async fn a_reset_is_passed_on_as_a_reset_in_either_direction() {
     let (sender, mut accepted) = mpsc::unbounded_channel();
-    let pod = Pod::raw(move |stream| std::future::ready(sender.send(stream).unwrap()));
+    let pod = Pod::raw(move |stream| std::future::ready(_ = sender.send(stream)));
     let pair = Pair::start(&[pod.address()]).await;
     for client_resets in [true, false] {
         let (client, server) = (pair.connect().await, soon("the pod's side", accepted.recv()).await.unwrap());

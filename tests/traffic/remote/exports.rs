@@ -7,8 +7,8 @@ use serde_json::json;
 use super::pair::{COUNTS, Pair, assert_echoes, pods};
 use crate::sockets::{assert_is_reset, echo, read_all};
 use crate::support::{
-    Call, Connection, EAST, Manifests, Object, Pod, Wakegate, body_channel, eventually, export, external_name, fetch,
-    next_data, remote_service, route, selecting_service, service,
+    Call, EAST, Manifests, Object, Pod, Wakegate, eventually, export, external_name, fetch, remote_service, route,
+    selecting_service, service,
 };
 
 const NOT_EXPORTED: &str = "the app's cluster does not export it to this one\n";
@@ -41,11 +41,7 @@ async fn withdrawing_an_export_closes_its_streams_and_no_others() {
 async fn a_withdrawal_cuts_a_response_and_sends_away_a_held_request() {
     let pod = Pod::start("shop");
     let pair = Pair::start(&[pod.address()]).await;
-    let (upload, body) = body_channel();
-    upload.send("first").await;
-    let call = Call::new("POST", "shop", "/echo").body(body);
-    let mut response = Connection::http1(pair.http).await.open(call).await.unwrap().into_body();
-    assert_eq!(next_data(&mut response).await.unwrap(), "first");
+    let (_upload, response) = pair.open_stream().await;
     pair.west_objects.apply([pods(&[])]);
     let status = async || fetch(pair.west.admin(), "/status.json").await.json();
     eventually("the app to sleep", async || status().await["routes"][0]["readyPods"] == 0).await;
@@ -61,12 +57,16 @@ async fn a_withdrawal_cuts_a_response_and_sends_away_a_held_request() {
 #[tokio::test]
 async fn the_services_own_access_rules_apply_to_a_peers_address_and_the_check_says_so() {
     let pod = Pod::start("shop");
-    let pair = Pair::start(&[pod.address()]).await;
-    pair.west_objects.apply([export("shop", EAST).spec(json!({"allowCIDRs": ["192.0.2.0/24"]}))]);
+    let pair = Pair::launch(&[pod.address()], |launch| launch.env("WAKEGATE_TRUSTED_PROXIES", "127.0.0.0/8")).await;
+    pair.west_objects.apply([export("shop", EAST).spec(json!({"allowCIDRs": ["192.0.2.0/24"]})), route("shop")]);
     eventually("the refusal", async || pair.until_open().await["refusal"] == "this address is not allowed").await;
     assert_eq!(pair.get("/").await.status, 403);
+    let forged = Call::new("GET", "shop", "/").header("x-forwarded-for", "192.0.2.1");
+    assert_eq!(forged.send(pair.http).await.status, 403);
     assert_is_reset(pair.raw).await;
     assert_eq!(pod.connections(), 0);
+    pair.west.wait_route("default/shop").await;
+    assert_eq!(pair.west.get("shop.test", "/").await.status, 200, "a local route of the same name stays open");
 }
 
 #[tokio::test]

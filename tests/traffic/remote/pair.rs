@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 
+use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
 use crate::support::{
-    Authority, EAST, Launch, Manifests, Object, RawClient, Reply, WEST, Wakegate, Wire, endpoint_slice, eventually,
-    export, fetch, peer_secret, pod_address, remote_service, service, write_peer_files,
+    Authority, BodySender, Call, Connection, EAST, Launch, Manifests, Object, RawClient, Reply, WEST, Wakegate, Wire,
+    body_channel, endpoint_slice, eventually, export, fetch, next_data, peer_secret, pod_address, remote_service,
+    service, write_peer_files,
 };
 
 /// The key of the Service's counts, in either cluster.
@@ -111,6 +113,16 @@ impl Pair {
         let mut client = RawClient::connect(self.raw).await;
         assert_echoes(&mut client).await;
         client
+    }
+
+    /// A response that has begun, and that lasts for as long as its upload does. The pod must have the usual `/echo`.
+    pub async fn open_stream(&self) -> (BodySender, Incoming) {
+        let (upload, body) = body_channel();
+        upload.send("first").await;
+        let call = Call::new("POST", "shop", "/echo").body(body);
+        let mut response = Connection::http1(self.http).await.open(call).await.unwrap().into_body();
+        assert_eq!(next_data(&mut response).await.unwrap(), "first");
+        (upload, response)
     }
 
     pub async fn connect(&self) -> TcpStream {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use h2::client::SendRequest;
 use h2::{RecvStream, SendStream};
 use http::{Request, Response};
@@ -53,6 +54,19 @@ async fn it_takes_only_mutual_tls_with_a_valid_certificate() {
     assert!(plain.try_send(Call::get("shop.default", "/")).await.is_err());
     let refused = async || pair.west.metrics().await.count("wakegate_peer_handshakes_total", &[("result", "refused")]);
     eventually("four refusals", async || refused().await == 4).await;
+}
+
+#[tokio::test]
+async fn idle_links_make_way_for_other_connections() {
+    let pod = echo();
+    let pair = Pair::launch(&[pod.address()], |launch| launch.env("WAKEGATE_MAX_CONNECTIONS", "4")).await;
+    let (identity, mut idle) = (pair.authority.issue(&[EAST]), Vec::new());
+    for _ in 0..3 {
+        idle.push(connect(&pair, Some(&identity)).await);
+    }
+    pair.session().await;
+    let has_left = |sender: &SendRequest<Bytes>| matches!(sender.clone().ready().now_or_never(), Some(Err(_)));
+    eventually("the end of an idle link", async || idle.iter().any(has_left)).await;
 }
 
 #[tokio::test]
