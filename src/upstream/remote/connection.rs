@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 use tokio::io::AsyncBufReadExt;
 use tokio::time::timeout;
 
-use super::task::Task;
 use super::{Reason, RemoteFailure};
 use crate::net::h2::{Inbox, Inboxes, link};
 use crate::net::io::Stream;
 use crate::net::tls::{self, Alpn, BackendTls};
 use crate::upstream::dialer::{Dialer, TcpError};
+use crate::upstream::link_task::Task;
 use crate::upstream::resolve::ServiceAddress;
 
 /// For each of the peer's addresses. It leaves time for one lost packet on a long way.

@@ -7,11 +7,9 @@ mod failure;
 mod link;
 mod listing;
 mod service;
-mod task;
 
 pub use connection::Target;
 pub use failure::{Reason, RemoteFailure, Setback};
 pub use link::Link;
 pub use listing::{ListedPort, Listing};
 pub use service::{Remote, RemotePort};
-pub use task::LinkTasks;
