@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
 # Builds the release binary twice: once to record which code runs, and once laid out by that record.
-# Needs rustup's llvm-tools, and what train.sh needs. The result is guided/wakegate in the target folder.
+# Needs llvm-profdata, as from rustup's llvm-tools, and what train.sh needs.
+# The result is guided/wakegate in the target folder.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 out=$(realpath -m "${CARGO_TARGET_DIR:-target}")/guided
 host=$(rustc --print host-tuple)
 profdata=$(rustc --print sysroot)/lib/rustlib/$host/bin/llvm-profdata
-if [ ! -x "$profdata" ]; then
-  echo "llvm-profdata is missing: run \`rustup component add llvm-tools\`" >&2
+if [ ! -x "$profdata" ] && ! profdata=$(command -v llvm-profdata); then
+  echo "llvm-profdata is missing: run \`rustup component add llvm-tools\`, or put that of rustc's LLVM on PATH" >&2
   exit 1
 fi
 deploy/release/train.sh --check

@@ -43,3 +43,16 @@ metadata: {name: web, labels: {kubernetes.io/service-name: web}}
 addressType: IPv4
 ports: [{name: http, port: 17300}, {name: grpc, port: 17301}]
 endpoints: [{addresses: [127.77.0.1]}]
+---
+apiVersion: wakegate.dev/v1alpha1
+kind: RemoteService
+metadata: {name: far}
+spec:
+  peer: {address: "127.77.0.1:17543", secretName: far, serverName: shop.test}
+  service: {namespace: default, name: far}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: far}
+spec:
+  ports: [{name: http, port: 80, nodePort: 17400}, {name: raw, port: 81, nodePort: 17401}]
