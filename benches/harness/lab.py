@@ -95,13 +95,17 @@ class Lab(ExitStack):
         return certificate, key
 
     def peer_certificates(self) -> Path:
-        """A folder with `tls.crt` and `tls.key` for `PEER_NAME`, and `ca.crt`, which has signed it. All are ECDSA P-256."""
+        """A folder with `tls.crt` and `tls.key` for `PEER_NAME`, and `ca.crt`, which has signed it. All are P-256."""
         folder = self.folder / "peer"
+
+        def named(name: str) -> list[str | Path]:
+            return ["-subj", f"/CN={name}", "-out", folder / f"{name}.crt", "-keyout", folder / f"{name}.key"]
+
         if not folder.exists():
             folder.mkdir()
-            new = f"req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={{0}} -out {folder}/{{0}}.crt"
+            new = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
             leaf = f"-addext subjectAltName=DNS:{PEER_NAME} -addext basicConstraints=critical,CA:FALSE"
             signer: list[str | Path] = ["-CA", folder / "ca.crt", "-CAkey", folder / "ca.key"]
-            output(tool("openssl"), *new.format("ca").split(), "-keyout", folder / "ca.key")
-            output(tool("openssl"), *new.format("tls").split(), *leaf.split(), *signer, "-keyout", folder / "tls.key")
+            output(tool("openssl"), *new.split(), *named("ca"))
+            output(tool("openssl"), *new.split(), *named("tls"), *leaf.split(), *signer)
         return folder

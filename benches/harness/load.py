@@ -48,12 +48,12 @@ def closed_loop(lab: Lab, server: Server, work: Work) -> Slice:
     return _summarise(log, server.process.cpu_seconds() - before)
 
 
-def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNECTIONS) -> Slice:
-    """One second of HTTP/1.1. With `hosts`, requests go to that many apps in turn."""
+def wrk(server: Server, work: Work, *, hosts: int = 0, connections: int = CONNECTIONS, seconds: int = 1) -> Slice:
+    """HTTP/1.1 as fast as it goes. With `hosts`, requests go to that many apps in turn."""
     options = [
         "--threads=1",
         f"--connections={connections}",
-        "--duration=1s",
+        f"--duration={seconds}s",
         "--timeout=10s",
         f"--header=Host: {HOST}",
     ]

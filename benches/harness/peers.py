@@ -185,7 +185,7 @@ def haproxy_tcp(lab: Lab, work: Work, pod: Address) -> Server:
 
 
 def haproxy_hop(lab: Lab, mode: str, pod: Address) -> tuple[Server, Server]:
-    """The near and the far end. Each connection between them has TLS of its own, and resumes an earlier session."""
+    """The near and the far end. Each connection between them has a TLS handshake of its own."""
     near, far, files = (new_ip(), PLAIN_PORT), (new_ip(), PEER_PORT), lab.peer_certificates()
     both = lab.write("peer.pem", b"".join((files / name).read_bytes() for name in ("tls.crt", "tls.key")))
     tls = f"ssl crt {both} ca-file {files / 'ca.crt'} verify required ssl-min-ver TLSv1.3"

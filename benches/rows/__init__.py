@@ -6,7 +6,20 @@ from dataclasses import dataclass
 from harness.figures import Result
 from harness.lab import Lab
 
-from . import bursts, changes, cluster, cold_start, distant, disturbed, hop, operator, pressure, relay, scaler, throughput
+from . import (
+    bursts,
+    changes,
+    cluster,
+    cold_start,
+    distant,
+    disturbed,
+    hop,
+    operator,
+    pressure,
+    relay,
+    scaler,
+    throughput,
+)
 
 
 @dataclass(frozen=True)

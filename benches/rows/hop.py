@@ -16,7 +16,10 @@ from harness.system import Failure, wait_for
 from harness.wakegate import PEER_PORT, PLAIN_PORT, Server
 from harness.work import DOWNLOAD, NEW_CONNECTIONS, SMALL, Work
 
-from .throughput import ROUNDS, describe, efficiency
+from .throughput import describe, efficiency
+
+#: HAProxy makes a costly handshake for each connection. Long slices on few connections keep that to a small share.
+CONNECTIONS, SECONDS, ROUNDS = 16, 5, 5
 
 #: The importing end, which the load is sent to, and the exporting end.
 Hop = tuple[Server, Server]
@@ -55,7 +58,7 @@ def _compare(lab: Lab, label: str, work: Work, mode: str) -> Result:
 def _slice(hop: Hop, work: Work) -> Slice:
     near, far = hop
     before = far.process.cpu_seconds()
-    measured = load.wrk(near, work)
+    measured = load.wrk(near, work, connections=CONNECTIONS, seconds=SECONDS)
     return replace(measured, cpu_seconds=measured.cpu_seconds + far.process.cpu_seconds() - before)
 
 
@@ -72,7 +75,9 @@ def _wakegates(lab: Lab, mode: str, pod: Address) -> Hop:
 
     selecting = {**service, "spec": {**service["spec"], "selector": {"app": "shop"}}}
     exported = [selecting, objects.endpoints("shop", pod), objects.export("shop", PEER_NAME)]
-    exporter = start(far, PEER_PORT, exported, {"WAKEGATE_PEER_PORT": str(PEER_PORT), "WAKEGATE_PEER_TLS_DIR": str(files)})
+    exporter = start(
+        far, PEER_PORT, exported, {"WAKEGATE_PEER_PORT": str(PEER_PORT), "WAKEGATE_PEER_TLS_DIR": str(files)}
+    )
     imported = [service, *objects.remote_service("shop", (far, PEER_PORT), PEER_NAME, files)]
     importer = start(near, PLAIN_PORT, imported, {"WAKEGATE_REMOTE_SERVICES": "true"})
     wait_for("the link", lambda: wakegate.metric(importer, "wakegate_remote_service_up") == 1)
