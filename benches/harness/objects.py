@@ -58,17 +58,17 @@ def export(name: str, identity: str) -> Object:
     return _object("wakegate.dev/v1alpha1", "RoutePolicy", name, spec=spec)
 
 
-def remote_service(name: str, peer: Address, server_name: str, certificates: Path) -> list[Object]:
-    """With its Secret."""
+def peer_secret(certificates: Path) -> Object:
     files = {file: (certificates / file).read_text() for file in ("tls.crt", "tls.key", "ca.crt")}
+    return _object("v1", "Secret", "peer", stringData=files)
+
+
+def remote_service(name: str, peer: Address, server_name: str) -> Object:
     spec = {
-        "peer": {"address": f"{peer[0]}:{peer[1]}", "secretName": name, "serverName": server_name},
+        "peer": {"address": f"{peer[0]}:{peer[1]}", "secretName": "peer", "serverName": server_name},
         "service": {"namespace": "default", "name": name},
     }
-    return [
-        _object("wakegate.dev/v1alpha1", "RemoteService", name, spec=spec),
-        _object("v1", "Secret", name, stringData=files),
-    ]
+    return _object("wakegate.dev/v1alpha1", "RemoteService", name, spec=spec)
 
 
 def port_record(port: int, service_name: str, service_port: int) -> Object:

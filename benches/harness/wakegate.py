@@ -1,13 +1,15 @@
 """Starts wakegate's roles with their default settings, apart from addresses."""
 
 import http.client
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from .lab import Address, Lab, new_ip
+from . import objects
+from .lab import PEER_NAME, Address, Lab, new_ip
 from .process import Process
 from .system import wait_for
 
@@ -58,6 +60,37 @@ def interceptor(
     process = lab.start(command, cores or [lab.cores.subject], (ip, ADMIN_PORT), environment)
     wait_for("the interceptor to be ready", lambda: get((ip, ADMIN_PORT), "/readyz")[0] == 200, 600, pause=0.05)
     return Server(process, ip)
+
+
+def hop(
+    lab: Lab, services: Sequence[tuple[str, Sequence[Address]]], settings: Mapping[str, str] | None = None
+) -> tuple[Server, Server]:
+    """An importer and its exporter, for Services with these protocols and pods. Their ports count up from `PLAIN_PORT`.
+
+    Both read manifests, so that the importer listens on each Service's own port and needs no operator.
+    """
+    near, far, files = new_ip(), new_ip(), lab.peer_certificates()
+    exported, imported = [], [objects.peer_secret(files)]
+    for number, (protocol, pods) in enumerate(services):
+        name = objects.app_name(number)
+        service = objects.service(name, protocol)
+        service["spec"]["ports"][0]["port"] = PLAIN_PORT + number
+        selecting = {**service, "spec": {**service["spec"], "selector": {"app": name}}}
+        exported += [selecting, objects.endpoints(name, *pods), objects.export(name, PEER_NAME)]
+        imported += [service, objects.remote_service(name, (far, PEER_PORT), PEER_NAME)]
+
+    def start(address: Address, items: list[objects.Object], own: Mapping[str, str]) -> Server:
+        ip = address[0]
+        manifests = lab.write(f"{ip}.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        environment = {"WAKEGATE_MANIFESTS": str(manifests), "WAKEGATE_BIND_ADDRESS": ip, "KEDA_HTTP_PROXY_PORT": "0"}
+        command: list[str | Path] = [lab.settings.binary, "interceptor"]
+        return Server(lab.start(command, [lab.cores.subject], address, {**environment, **own, **(settings or {})}), ip)
+
+    peer_port = {"WAKEGATE_PEER_PORT": str(PEER_PORT), "WAKEGATE_PEER_TLS_DIR": str(files)}
+    exporter = start((far, PEER_PORT), exported, peer_port)
+    importer = start((near, PLAIN_PORT), imported, {"WAKEGATE_REMOTE_SERVICES": "true"})
+    wait_for("the link", lambda: metric(importer, "wakegate_remote_service_up") == len(services))
+    return importer, exporter
 
 
 def scaler(lab: Lab, kubeconfig: Path, namespace: str, admin_service: str) -> Server:

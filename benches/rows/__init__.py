@@ -53,6 +53,7 @@ ROWS = [
     Row("held", bursts.held, "nginx"),
     Row("burst", bursts.traffic, "nginx wrk"),
     Row("pressure", pressure.pressure, "nginx openssl ss"),
+    Row("hop-pressure", pressure.across_a_hop, "nginx openssl ss"),
     Row("distant", distant.lone_transfer, "", pairs_builds=True),
     Row("wake", changes.wake, ""),
     Row("cold-start", cold_start.cold_start, "etcd kube-apiserver kube-controller-manager openssl"),

@@ -3,17 +3,16 @@
 Both ends of a hop share the proxy's core, and their CPU time is added up.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from harness import load, objects, peers, wakegate
+from harness import load, peers, wakegate
 from harness.figures import Result, interleave, median_of, ratios
-from harness.lab import PEER_NAME, Address, Lab, new_ip
+from harness.lab import Lab
 from harness.load import Slice
-from harness.system import Failure, wait_for
-from harness.wakegate import PEER_PORT, PLAIN_PORT, Server
+from harness.system import Failure
+from harness.wakegate import Server
 from harness.work import DOWNLOAD, NEW_CONNECTIONS, SMALL, Work
 
 from .throughput import describe, efficiency
@@ -43,7 +42,7 @@ def connect(lab: Lab) -> Result:
 
 def _compare(lab: Lab, label: str, work: Work, mode: str) -> Result:
     pod = peers.backend(lab)
-    hops = {"wakegate": _wakegates(lab, mode, pod), "HAProxy": peers.haproxy_hop(lab, mode, pod)}
+    hops = {"wakegate": wakegate.hop(lab, [(mode, [pod])]), "HAProxy": peers.haproxy_hop(lab, mode, pod)}
     for name, (near, _) in hops.items():
         seen = wakegate.get(near.plain, "/headers", "untouched")[1].split()
         # Over HTTP, each end adds its caller to X-Forwarded-For.
@@ -60,25 +59,3 @@ def _slice(hop: Hop, work: Work) -> Slice:
     before = far.process.cpu_seconds()
     measured = load.wrk(near, work, connections=CONNECTIONS, seconds=SECONDS)
     return replace(measured, cpu_seconds=measured.cpu_seconds + far.process.cpu_seconds() - before)
-
-
-def _wakegates(lab: Lab, mode: str, pod: Address) -> Hop:
-    """They read manifests, so that the importer listens on the Service's own port and needs no operator."""
-    near, far, files = new_ip(), new_ip(), lab.peer_certificates()
-    service = objects.service("shop", mode)
-    service["spec"]["ports"][0]["port"] = PLAIN_PORT
-
-    def start(ip: str, port: int, items: list[objects.Object], settings: dict[str, str]) -> Server:
-        manifests = lab.write(f"{ip}.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-        settings |= {"WAKEGATE_MANIFESTS": str(manifests), "WAKEGATE_BIND_ADDRESS": ip, "KEDA_HTTP_PROXY_PORT": "0"}
-        return Server(lab.start([lab.settings.binary, "interceptor"], [lab.cores.subject], (ip, port), settings), ip)
-
-    selecting = {**service, "spec": {**service["spec"], "selector": {"app": "shop"}}}
-    exported = [selecting, objects.endpoints("shop", pod), objects.export("shop", PEER_NAME)]
-    exporter = start(
-        far, PEER_PORT, exported, {"WAKEGATE_PEER_PORT": str(PEER_PORT), "WAKEGATE_PEER_TLS_DIR": str(files)}
-    )
-    imported = [service, *objects.remote_service("shop", (far, PEER_PORT), PEER_NAME, files)]
-    importer = start(near, PLAIN_PORT, imported, {"WAKEGATE_REMOTE_SERVICES": "true"})
-    wait_for("the link", lambda: wakegate.metric(importer, "wakegate_remote_service_up") == 1)
-    return importer, exporter

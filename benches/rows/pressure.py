@@ -4,6 +4,7 @@ import re
 import socket
 import ssl
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from harness.lab import Address, Lab
 from harness.load import HOST
 from harness.replay import Replay
 from harness.system import output, tool
-from harness.wakegate import PLAIN_PORT, TLS_PORT, Server
+from harness.wakegate import PEER_PORT, PLAIN_PORT, TLS_PORT, Server
 from harness.work import SMALL
 
 _SECONDS = 6
 _RAW_PORT = 20000
+_LIMIT = {"WAKEGATE_MEMORY_LIMIT": "64Mi"}
 _NEIGHBOUR = objects.host_of(objects.app_name(1))
 _GET = f"GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode()
 _POST = f"POST / HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {1 << 20}\r\n\r\n".encode() + bytes(1 << 20)
@@ -68,31 +70,53 @@ LOADS = [
 ]
 
 
+@dataclass(frozen=True)
+class Scene:
+    """Where one load is sent, and what is watched meanwhile."""
+
+    address: Address
+    neighbour: Address
+    #: Each proxy, from the first to the last, with the filter for `ss` that finds its sockets.
+    proxies: list[tuple[Server, str]]
+    #: Makes the pod ready, and tells whether that has been done.
+    wake: Callable[[], bool] = lambda: False
+
+
 def pressure(lab: Lab) -> Result:
+    return _measure(lab, "Under pressure in 64Mi", LOADS, _one_proxy)
+
+
+def across_a_hop(lab: Lab) -> Result:
+    """A Service's port does not end TLS, and these pods cannot be woken."""
+    loads = [load for load in LOADS if not load.is_tls and load.wakes_after in (0, _SECONDS)]
+    return _measure(lab, "Under pressure across a hop, each end in 64Mi", loads, _hop)
+
+
+def _measure(lab: Lab, label: str, loads: list[Load], set_up: Callable[[Lab, Load], Scene]) -> Result:
     """Loopback's usual 64 KiB packets would hide what small buffers do on a real link."""
     output(tool("ip"), "link", "set", "lo", "mtu", "1500")
     lab.callback(output, tool("ip"), "link", "set", "lo", "mtu", "65536")
     result, totals, served = Result(), [], []
-    for load in LOADS:
+    for load in loads:
         with Lab(lab.settings) as own:
-            resident, sockets, answers, in_flight = _run(own, load)
-        totals.append(resident + sockets)
+            peaks, answers, in_flight = _run(own, load, set_up(own, load))
+        totals += [resident + sockets for resident, sockets in peaks]
         served.append(100 * sum(answers) / len(answers))
+        memory = ", then ".join(f"{own:.1f} MiB resident + {sockets:.1f} MiB in sockets" for own, sockets in peaks)
         result.details.append(
-            f"{load.name}: {resident:.1f} MiB resident + {sockets:.1f} MiB in sockets; {in_flight:.0f} in flight;"
+            f"{load.name}: {memory}; {in_flight:.0f} in flight;"
             f" the neighbour got 200 for {sum(answers)} of {len(answers)}"
         )
-    result.figures.append(Figure("Under pressure in 64Mi: most memory, resident and sockets", max(totals), "MiB"))
-    result.figures.append(Figure("Under pressure in 64Mi: fewest of a neighbour's requests served", min(served), "%"))
+    result.figures.append(Figure(f"{label}: most memory, resident and sockets", max(totals), "MiB"))
+    result.figures.append(Figure(f"{label}: fewest of a neighbour's requests served", min(served), "%"))
     return result
 
 
-def _run(lab: Lab, load: Load) -> tuple[float, float, list[bool], float]:
-    """Gives the resident and socket memory when their sum was highest, the neighbour's luck, and what was in flight."""
+def _one_proxy(lab: Lab, load: Load) -> Scene:
     name, pod = objects.app_name(0), dawdlers.pod(lab, load.pod)
     service = objects.service(name, "kubernetes.io/h2c" if load.is_h2c else "http")
     app = [service, objects.route(name)]
-    settings = {"WAKEGATE_MEMORY_LIMIT": "64Mi", **(wakegate.tls_settings(lab) if load.is_tls else {})}
+    settings = {**_LIMIT, **(wakegate.tls_settings(lab) if load.is_tls else {})}
     port = TLS_PORT if load.is_tls else PLAIN_PORT
     if load.is_raw_tcp:
         app, port = [objects.adopted_service(name, 80), objects.port_record(_RAW_PORT, name, 80)], _RAW_PORT
@@ -100,27 +124,50 @@ def _run(lab: Lab, load: Load) -> tuple[float, float, list[bool], float]:
     app.append(objects.endpoints(name, *([] if load.wakes_after else [pod])))
     cluster = Replay(lab, [*app, *objects.app(1, peers.backend(lab))])
     server = wakegate.interceptor(lab, cluster.kubeconfig, settings=settings)
+    sockets = (
+        f"( src {server.ip} or dst {pod[0]} ) and not dst {server.ip}:{PLAIN_PORT}"
+        f" and not dst {server.ip}:{port} and not src {pod[0]}:{pod[1]}"
+    )
+    return Scene(
+        (server.ip, port), server.plain, [(server, sockets)], lambda: bool(cluster.change(objects.endpoints(name, pod)))
+    )
 
+
+def _hop(lab: Lab, load: Load) -> Scene:
+    """The neighbour is another Service on the same link."""
+    pod = dawdlers.pod(lab, load.pod)
+    protocol = "tcp" if load.is_raw_tcp else "kubernetes.io/h2c" if load.is_h2c else "http"
+    services = [(protocol, [] if load.wakes_after else [pod]), ("http", [peers.backend(lab)])]
+    near, far = wakegate.hop(lab, services, _LIMIT)
+    proxies = [
+        (near, f"src {near.ip}:{PLAIN_PORT} or dst {far.ip}:{PEER_PORT}"),
+        (far, f"src {far.ip}:{PEER_PORT} or dst {pod[0]}:{pod[1]}"),
+    ]
+    return Scene(near.plain, (near.ip, PLAIN_PORT + 1), proxies)
+
+
+def _run(lab: Lab, load: Load, scene: Scene) -> tuple[list[tuple[float, float]], list[bool], float]:
+    """Gives each proxy's resident and socket memory at its peak, the neighbour's luck, and what was in flight."""
     is_over = Event()
     with ThreadPoolExecutor() as threads:
-        memory = threads.submit(_watch_memory, server, port, pod[0], is_over)
-        answers = threads.submit(_visit_neighbour, server, is_over)
+        peaks = [threads.submit(_watch_memory, server, sockets, is_over) for server, sockets in scene.proxies]
+        answers = threads.submit(_visit_neighbour, scene.neighbour, is_over)
         try:
             unsent: dict[socket.socket, memoryview] = {}
             for _ in range(lab.size(load.clients)):
                 with suppress(OSError):
-                    client = lab.enter_context(_connect((server.ip, port), is_tls=load.is_tls))
+                    client = lab.enter_context(_connect(scene.address, is_tls=load.is_tls))
                     unsent[client] = _push(client, memoryview(load.sends))
             began, is_asleep = time.monotonic(), load.wakes_after > 0
             while (elapsed := time.monotonic() - began) < _SECONDS:
                 if is_asleep and elapsed > load.wakes_after:
-                    is_asleep = not cluster.change(objects.endpoints(name, pod))
+                    is_asleep = not scene.wake()
                 unsent = {client: _push(client, rest) for client, rest in unsent.items() if rest}
                 time.sleep(0.02)
-            in_flight = wakegate.metric(server, "interceptor_request_concurrency")
+            in_flight = wakegate.metric(scene.proxies[0][0], "interceptor_request_concurrency")
         finally:
             is_over.set()
-    return (*memory.result(), answers.result(), in_flight)
+    return [peak.result() for peak in peaks], answers.result(), in_flight
 
 
 def _connect(address: Address, *, is_tls: bool) -> socket.socket:
@@ -143,15 +190,10 @@ def _push(client: socket.socket, rest: memoryview) -> memoryview:
         return rest[:0]
 
 
-def _watch_memory(server: Server, port: int, pod_ip: str, is_over: Event) -> tuple[float, float]:
+def _watch_memory(server: Server, own_sockets: str, is_over: Event) -> tuple[float, float]:
     peak = (0.0, 0.0)
     while not is_over.wait(0.05):
-        listing = output(
-            tool("ss"),
-            "-tmnH",
-            f"( src {server.ip} or dst {pod_ip} ) and not dst {server.ip}:{PLAIN_PORT}"
-            f" and not dst {server.ip}:{port} and not src {pod_ip}:8000",
-        )
+        listing = output(tool("ss"), "-tmnH", own_sockets)
         # What has been received, what is reserved ahead, and what is queued for sending.
         queues = re.findall(r"skmem:\(r(\d+),rb\d+,t\d+,tb\d+,f(\d+),w(\d+)", listing)
         sockets = sum(int(size) for each in queues for size in each) / (1 << 20)
@@ -159,11 +201,11 @@ def _watch_memory(server: Server, port: int, pod_ip: str, is_over: Event) -> tup
     return peak
 
 
-def _visit_neighbour(server: Server, is_over: Event) -> list[bool]:
+def _visit_neighbour(address: Address, is_over: Event) -> list[bool]:
     answers = []
     while not is_over.wait(0.02):
         try:
-            answers.append(wakegate.get(server.plain, SMALL.path, _NEIGHBOUR)[0] == 200)
+            answers.append(wakegate.get(address, SMALL.path, _NEIGHBOUR)[0] == 200)
         except OSError:
             answers.append(False)
     return answers

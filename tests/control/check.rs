@@ -32,7 +32,7 @@ async fn the_samples_pass() {
         .await
         .success();
     assert!(output.contains("Ingress default/blog: Secret \"blog-tls\" does not exist"), "{output}");
-    assert!(output.ends_with("checked 4 routes and 1 policy: 0 errors, 1 warning\n"), "{output}");
+    assert!(output.ends_with("checked 4 routes, 1 RemoteService and 1 policy: 0 errors, 1 warning\n"), "{output}");
 }
 
 #[tokio::test]
