@@ -193,7 +193,9 @@ def _push(client: socket.socket, rest: memoryview) -> memoryview:
 def _watch_memory(server: Server, own_sockets: str, is_over: Event) -> tuple[float, float]:
     peak = (0.0, 0.0)
     while not is_over.wait(0.05):
-        listing = output(tool("ss"), "-tmnH", own_sockets)
+        listing = output(tool("ss"), "-tmnHeO", own_sockets)
+        # Linux charges a connection to the pod only from when it is accepted, which also gives it an inode.
+        listing = re.sub(r"(?m)^ESTAB .* ino:0 .*$", "", listing)
         # What has been received, what is reserved ahead, and what is queued for sending.
         queues = re.findall(r"skmem:\(r(\d+),rb\d+,t\d+,tb\d+,f(\d+),w(\d+)", listing)
         sockets = sum(int(size) for each in queues for size in each) / (1 << 20)

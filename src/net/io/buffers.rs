@@ -16,7 +16,7 @@ const SMALLEST: usize = 16 * 1024;
 const MEDIUM: usize = 64 * 1024;
 /// A buffer whose size is fixed is not raised above this.
 const LARGEST_FIXED: usize = 4 * 1024 * 1024;
-/// A socket is looked at after this many bytes, or a quarter of its buffer if that is more.
+/// A socket is looked at after this many bytes, at the earliest.
 const BULK: usize = 8 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,9 @@ impl Buffer {
 
     pub(super) fn note(&mut self, bytes: usize, socket: &SockRef<'_>, memory: Memory) {
         (self.passed, self.is_active) = (self.passed + bytes, true);
-        if self.passed >= BULK.max(self.charge.bytes() / 4) {
+        // Any read can make the kernel raise a receive buffer tenfold, and it may be the last before a stall.
+        let may_jump = self.direction == Direction::Receive && !self.is_fixed;
+        if self.passed >= BULK.max(if may_jump { 0 } else { self.charge.bytes() / 4 }) {
             self.settle(socket, memory);
         }
     }
@@ -131,4 +133,22 @@ pub fn prepare_backend_socket(socket: &SockRef<'_>, memory: Memory) -> io::Resul
 /// About how much a pod could put into the receive buffer of a new connection.
 pub fn promised_receive_buffer(memory: Memory) -> usize {
     if memory.is_above(Level::Luxury) { SMALLEST } else { 2 * MEDIUM }
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+
+    #[test]
+    fn a_receive_buffer_that_the_kernel_raises_is_charged_at_the_same_read() {
+        let (memory, socket) = (Memory::new(Some(64 << 20)), Socket::new(Domain::IPV4, Type::STREAM, None).unwrap());
+        let mut buffer = Buffer::new(Direction::Receive, memory, false);
+        for size in [128 << 10, 384 << 10] {
+            socket.set_recv_buffer_size(size / 2).unwrap();
+            buffer.note(BULK, &SockRef::from(&socket), memory);
+            assert_eq!(buffer.charge.bytes(), size);
+        }
+    }
 }
